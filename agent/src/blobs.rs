@@ -1,0 +1,89 @@
+//! The node's copies of contents, so that it can put a file back with no coordinator.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use muster_shared::blob::{Blob, Hash};
+use muster_shared::durable;
+use tokio::sync::watch;
+
+use crate::layout::Layout;
+
+#[derive(Debug, Clone)]
+pub struct Blobs {
+    directory: PathBuf,
+    /// Why the last attempt to get a blob failed. Its watchers also wake when a blob arrives.
+    obstacles: watch::Sender<BTreeMap<Hash, String>>,
+}
+
+impl Blobs {
+    pub fn open(layout: &Layout) -> io::Result<Self> {
+        let directory = layout.state("blobs");
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        Ok(Self { directory, obstacles: watch::Sender::default() })
+    }
+
+    /// A file at this path was whole and verified when it was put there.
+    pub fn path(&self, hash: Hash) -> PathBuf {
+        self.directory.join(hash.to_string())
+    }
+
+    /// Where a transfer collects a blob, until [`Self::admit`].
+    pub fn partial_path(&self, hash: Hash) -> PathBuf {
+        self.path(hash).with_extension("part")
+    }
+
+    pub fn has(&self, blob: Blob) -> bool {
+        fs::metadata(self.path(blob.hash)).is_ok_and(|file| file.len() == blob.size)
+    }
+
+    pub fn put(&self, content: &[u8]) -> io::Result<Blob> {
+        let blob = Blob::of(content);
+        if !self.has(blob) {
+            durable::replace(&self.path(blob.hash), content, 0o600)?;
+            self.set_obstacle(blob.hash, None);
+        }
+        Ok(blob)
+    }
+
+    /// Takes in a partial file that the caller has verified and synced.
+    pub fn admit(&self, hash: Hash) -> io::Result<()> {
+        fs::rename(self.partial_path(hash), self.path(hash))?;
+        durable::sync_parent(&self.path(hash))?;
+        self.set_obstacle(hash, None);
+        Ok(())
+    }
+
+    pub fn obstacle(&self, hash: Hash) -> Option<String> {
+        self.obstacles.borrow().get(&hash).cloned()
+    }
+
+    pub fn set_obstacle(&self, hash: Hash, obstacle: Option<String>) {
+        self.obstacles.send_modify(|obstacles| {
+            match obstacle {
+                Some(obstacle) => obstacles.insert(hash, obstacle),
+                None => obstacles.remove(&hash),
+            };
+        });
+    }
+
+    /// Wakes when a blob arrives or meets an obstacle.
+    pub fn changes(&self) -> watch::Receiver<BTreeMap<Hash, String>> {
+        self.obstacles.subscribe()
+    }
+
+    /// Removes every other blob, whole or partial.
+    pub fn retain(&self, keep: &BTreeSet<Hash>) -> io::Result<()> {
+        for entry in fs::read_dir(&self.directory)? {
+            let path = entry?.path();
+            let hash = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            if hash.is_some_and(|hash| !keep.contains(&hash)) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+}

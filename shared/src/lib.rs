@@ -1,0 +1,15 @@
+//! What Muster's agent and coordinator must agree on: names, the desired state, reports, the wire and trust.
+
+pub mod blob;
+pub mod desired;
+pub mod diff;
+pub mod durable;
+pub mod identity;
+pub mod logging;
+pub mod names;
+pub mod report;
+pub mod stamp;
+pub mod text;
+pub mod token;
+pub mod transport;
+pub mod wire;

@@ -1,0 +1,78 @@
+//! Text from users and nodes, made fit to be shown.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+fn push_visible(shown: &mut String, c: char) {
+    // Bidirectional overrides reorder what a terminal shows as surely as an escape sequence does.
+    if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        shown.extend(c.escape_default());
+    } else {
+        shown.push(c);
+    }
+}
+
+/// Spells out every control character but newline and tab, so that the text cannot steer a terminal.
+///
+/// ```
+/// assert_eq!(muster_shared::text::printable("a\x1b[2J\nb"), "a\\u{1b}[2J\nb");
+/// ```
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if matches!(c, '\n' | '\t') { shown.push(c) } else { push_visible(&mut shown, c) }
+    }
+    shown
+}
+
+/// Like [`printable`], with all white space folded, for a table cell or a log line.
+///
+/// ```
+/// assert_eq!(muster_shared::text::one_line(" a\r\n\tb\x07"), "a b\\u{7}");
+/// ```
+pub fn one_line(text: &str) -> String {
+    printable(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// Cuts text to at most `most` bytes and an ellipsis.
+///
+/// ```
+/// assert_eq!(muster_shared::text::clip("zürich", 2), "z…");
+/// ```
+pub fn clip(text: &str, most: usize) -> String {
+    if text.len() <= most { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(most)]) }
+}
+
+/// A duration in its largest fitting unit.
+///
+/// ```
+/// assert_eq!(muster_shared::text::roughly(std::time::Duration::from_secs(7300)), "2 h");
+/// ```
+pub fn roughly(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+/// A size in its largest fitting binary unit.
+///
+/// ```
+/// assert_eq!(muster_shared::text::bytes(1536), "1.5 KiB");
+/// ```
+pub fn bytes(count: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| count >> shift > 0) {
+        Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / (1u64 << shift) as f64),
+        None => format!("{count} B"),
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}

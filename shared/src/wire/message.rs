@@ -1,0 +1,167 @@
+//! Every kind of frame, and its number.
+
+use serde::{Deserialize, Serialize};
+
+use super::{MAX_FRAME, ResourceFrame, WireError, codec};
+use crate::blob::Hash;
+use crate::desired::{Header, Release};
+use crate::identity::PublicKey;
+use crate::names::{Arch, Commit, Endpoint, Hostname, Name, NodeId};
+use crate::report::{Facts, Received, Sample, Status, Upgrade};
+use crate::token::Secret;
+
+/// Asks for a certificate. A key that is already registered needs no token, so the same request repeats a join that
+/// was cut off, and renews a certificate, expired or not.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Join {
+    pub key: PublicKey,
+    /// [`crate::identity::NodeKey::prove`] of this connection.
+    pub proof: Vec<u8>,
+    pub secret: Option<Secret>,
+    /// The name that the machine has now.
+    pub hostname: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joined {
+    pub node: NodeId,
+    /// In DER form.
+    pub certificate: Vec<u8>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub commit: Commit,
+    pub version: String,
+    pub arch: Arch,
+    /// The hash of the running binary.
+    pub binary: Hash,
+    /// The desired state that the agent has, if it understood all of it. An equal one is not sent again.
+    pub holds: Option<Received>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub node: NodeId,
+    pub name: Hostname,
+    pub fleet: Name,
+    /// Where the coordinator can be reached now. The agent keeps the token's addresses too.
+    pub addresses: Vec<Endpoint>,
+    /// The certificate is past the middle of its life: send a [`Join`] for a new one.
+    pub renew: bool,
+}
+
+/// "Not now", which changes nothing on the node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub reason: String,
+    /// Asking again will not help: the token is unknown, expired or used up.
+    pub permanent: bool,
+}
+
+/// The node has been removed from the fleet. It lets go of what it manages, and forgets its identity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dismissal {
+    pub keep_files: bool,
+}
+
+macro_rules! messages {
+    (
+        typed { $($(#[$doc:meta])* $kind:literal $name:ident($body:ty),)* }
+        raw { $($(#[$raw_doc:meta])* $raw_kind:literal $raw_name:ident,)* }
+        empty { $($(#[$empty_doc:meta])* $empty_kind:literal $empty_name:ident,)* }
+    ) => {
+        #[derive(Debug, Clone, PartialEq)]
+        pub enum Message {
+            $($(#[$doc])* $name($body),)*
+            $($(#[$raw_doc])* $raw_name(Vec<u8>),)*
+            $($(#[$empty_doc])* $empty_name,)*
+            /// A kind from a later build.
+            Unknown(u16),
+        }
+
+        impl Message {
+            pub fn kind(&self) -> u16 {
+                match self {
+                    $(Self::$name(_) => $kind,)*
+                    $(Self::$raw_name(_) => $raw_kind,)*
+                    $(Self::$empty_name => $empty_kind,)*
+                    Self::Unknown(kind) => *kind,
+                }
+            }
+
+            /// The whole frame.
+            pub fn encode(&self) -> Result<Vec<u8>, WireError> {
+                let kind = self.kind();
+                match self {
+                    $(Self::$name(body) => frame(kind, &codec::encode(body).map_err(malformed(kind))?),)*
+                    $(Self::$raw_name(bytes) => frame(kind, bytes),)*
+                    $(Self::$empty_name |)* Self::Unknown(_) => frame(kind, &[]),
+                }
+            }
+
+            pub fn decode(kind: u16, body: Vec<u8>) -> Result<Self, WireError> {
+                Ok(match kind {
+                    $($kind => Self::$name(codec::decode(&body).map_err(malformed(kind))?),)*
+                    $($raw_kind => Self::$raw_name(body),)*
+                    $($empty_kind => Self::$empty_name,)*
+                    _ => Self::Unknown(kind),
+                })
+            }
+        }
+    };
+}
+
+messages! {
+    typed {
+        1 Join(Join),
+        2 Joined(Joined),
+        3 Greeting(Greeting),
+        4 Welcome(Welcome),
+        5 Refused(Refusal),
+        6 Dismissed(Dismissal),
+        /// Asks to be told, with the same number, once all earlier frames of this stream have been taken in.
+        7 Confirm(u64),
+        8 Confirmed(u64),
+        /// A blob from an offset on, as `Chunk`s.
+        10 Fetch((Hash, u64)),
+        /// The same, as `Chunk`s and `PackedChunk`s. The offset counts unpacked bytes.
+        11 FetchPacked((Hash, u64)),
+        /// The delta to a binary from another one (target, base), from an offset in the delta on, as `Chunk`s.
+        /// It is refused if the coordinator lacks the base.
+        12 FetchDelta((Hash, Hash, u64)),
+        /// The whole size of the blob or delta. It comes when the transfer's turn has come.
+        13 Sending(u64),
+        20 DesiredBegin(Header),
+        21 Release(Release),
+        22 Resource(ResourceFrame),
+        30 Facts(Facts),
+        31 Sample(Sample),
+        32 Status(Status),
+        33 Upgrade(Upgrade),
+    }
+    raw {
+        14 Chunk,
+        /// See [`crate::blob::pack`].
+        15 PackedChunk,
+        /// The content of a small blob, within a desired state.
+        23 Inline,
+    }
+    empty {
+        24 DesiredEnd,
+        /// Somebody asked: try failed and reverted resources again now, and an undone state too. The next `Status`
+        /// comes even if nothing in it changed.
+        25 Retry,
+    }
+}
+
+fn malformed(kind: u16) -> impl Fn(String) -> WireError {
+    move |cause| WireError::Malformed { kind, cause }
+}
+
+fn frame(kind: u16, body: &[u8]) -> Result<Vec<u8>, WireError> {
+    if body.len() > MAX_FRAME {
+        return Err(WireError::TooLarge { length: body.len(), limit: MAX_FRAME });
+    }
+    Ok([&kind.to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), body].concat())
+}
