@@ -1,1 +1,30 @@
+//! The harness for tests of Muster's real binaries. `docs/development.md` introduces it.
+//!
+//! Everything here is synchronous, panics with a full account when something fails, and cleans up when dropped.
+//!
+//! ```no_run
+//! use muster_tests::{Agent, Coordinator, wait_for};
+//!
+//! let coordinator = Coordinator::start();
+//! coordinator.apply("name = 'test'\n[pools.edge]\n[[files]]\npath = '/etc/motd'\ncontent = 'hello'");
+//! let agent = Agent::join(&coordinator, "edge", "edge-1");
+//!
+//! agent.write("/etc/motd", "changed by hand");
+//! wait_for("the file to be put back", || agent.read("/etc/motd").as_deref() == Some("hello"));
+//! ```
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod agent;
+mod build;
+mod command;
+mod coordinator;
+pub mod lab;
+mod process;
+mod wait;
+
+pub use agent::Agent;
+pub use build::{Build, built, copy_executable, repository, restamp};
+pub use command::{Ran, run, run_with_input};
+pub use coordinator::{Coordinator, Node};
+pub use process::Process;
+pub use wait::{PATIENCE, holds_for, wait_for, wait_for_some, wait_within};

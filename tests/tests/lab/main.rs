@@ -1,0 +1,4 @@
+//! Real Debian hosts with systemd, sshd and keepalived. These tests need root, and take turns at six hosts.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod harness;

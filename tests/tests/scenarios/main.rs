@@ -1,0 +1,4 @@
+//! A real coordinator and real confined agents on loopback. These tests need no root, and run in parallel.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod harness;
