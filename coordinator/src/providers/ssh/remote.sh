@@ -88,6 +88,12 @@ remove_marker() {
   rm -f "$marker.new" "$marker" && sync /etc/muster && { rmdir /etc/muster 2>/dev/null || true; }
 }
 
+# A shell refuses a binary that the kernel will not load, where timeout alone would run it as a script.
+try_agent() {
+  # shellcheck disable=SC2016 # The inner shell expands it.
+  timeout 60 sh -c '"$0" --version' "$agent" 2>&1
+}
+
 # Staged where the agent will live, because /tmp may not allow programs to run.
 receive_agent() {
   must "create $bin" mkdir -p "$bin"
@@ -99,7 +105,7 @@ receive_agent() {
   must "store the agent in $bin" dd of="$agent" bs=65536 status=none
   [ "$(stat -c %s "$agent")" = "$upload_size" ] || finish failed "the upload of the agent was cut short"
   chmod 755 "$agent"
-  said=$(timeout 60 "$agent" --version 2>&1) ||
+  said=$(cd "$staging" && try_agent) ||
     finish cannot-run "$(printf %s "${said:-it fails without a message}" | sed "s|$staging/||g" | tail -n 3);
       it takes a static build for $(uname -m), which scripts/build-agent makes and \`muster release add\` registers"
 }
@@ -169,7 +175,7 @@ release() {
   if is_claimed && [ "$upload_size" != 0 ]; then receive_agent; fi
   take_lock
   if is_claimed; then
-    if [ -s "$agent" ] && timeout 60 "$agent" --version >/dev/null 2>&1; then
+    if [ -s "$agent" ] && try_agent >/dev/null; then
       must "uninstall the agent" timeout 280 "$agent" uninstall ${keep_files:+--keep-files}
     elif [ -e "$agent" ] || [ -e "$state" ] || systemctl cat "$unit" >/dev/null 2>&1; then
       finish needs-agent "its agent is gone, and there is none for $(uname -m) to clean up with; \`muster release add\` registers one"
