@@ -18,17 +18,23 @@ pub fn repository() -> &'static Path {
 /// A binary of this workspace, from the target directory of the running test.
 #[track_caller]
 pub fn built(name: &str) -> PathBuf {
-    const REMEDY: &str = "run `cargo build --workspace --bins` first, as scripts/test does";
-    let test = std::env::current_exe().unwrap();
-    let binary = test.ancestors().skip(1).find(|directory| !directory.ends_with("deps")).unwrap().join(name);
-    let modified = |path: &Path| fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
-    assert!(binary.exists(), "{} is missing; {REMEDY}", binary.display());
+    up_to_date(profile_directory().join(name), "run `cargo build --workspace --bins` first, as scripts/test does")
+}
 
-    // `cargo test --test NAME` does not rebuild other packages' binaries, and a pass with old ones proves nothing.
+fn profile_directory() -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    test.ancestors().skip(1).find(|directory| !directory.ends_with("deps")).unwrap().to_owned()
+}
+
+/// `cargo test --test NAME` does not rebuild other packages' binaries, and a pass with old ones proves nothing.
+#[track_caller]
+fn up_to_date(binary: PathBuf, remedy: &str) -> PathBuf {
+    assert!(binary.exists(), "{} is missing; {remedy}", binary.display());
+    let modified = |path: &Path| fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
     let sources = fs::read_to_string(binary.with_extension("d")).unwrap_or_default();
     let mut sources = sources.split_whitespace().filter(|path| path.contains("/src/"));
     if let Some(source) = sources.find(|source| modified(Path::new(source)) > modified(&binary)) {
-        panic!("{} is older than {source}; {REMEDY}", binary.display());
+        panic!("{} is older than {source}; {remedy}", binary.display());
     }
     binary
 }
@@ -59,6 +65,13 @@ impl Build {
             overwrite_commit(&binary, commit);
         }
         Self { commit: commit.to_owned(), ..build }
+    }
+
+    /// The static agent as it is released, which scripts/test builds as the commits `first` and `second`.
+    #[track_caller]
+    pub fn release(commit: &str) -> Self {
+        let agent = profile_directory().with_file_name("releases").join(commit);
+        Self::with_agent(&up_to_date(agent, "`scripts/test lab` builds it"))
     }
 
     /// A copy of this agent, beside the current coordinator stamped with the agent's commit. Any user can run both.

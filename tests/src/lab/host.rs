@@ -119,6 +119,24 @@ impl Host {
         self.sh("cut -d ' ' -f 1,2 /etc/ssh/ssh_host_ed25519_key.pub")
     }
 
+    /// Adds a user with the lab's key and passwordless sudo.
+    #[track_caller]
+    pub fn add_sudo_user(&self, user: &str, shell: &str) {
+        self.sh(&format!(
+            "useradd --create-home --shell {shell} --password '*' {user}
+             cp -r /root/.ssh /home/{user}/ && chown -R {user}: /home/{user}
+             echo '{user} ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/{user}"
+        ));
+    }
+
+    /// Every file in the places that a claim touches, with its owner, mode and checksum.
+    #[track_caller]
+    pub fn footprint(&self) -> String {
+        self.sh(r"cd /
+            find etc/muster* etc/ssh etc/systemd/system etc/hostname etc/hosts usr/local/bin var/lib/muster* \
+                root/.ssh home/*/.ssh run/muster-claim* -printf '%p %u %m\n' -type f -exec cksum {} + 2>/dev/null | sort")
+    }
+
     /// Cuts it off behind the switch: its link stays up, and nothing gets through. That lasts through a reboot.
     pub fn cut(&self) {
         fs::write(self.file("cut"), "").unwrap();

@@ -80,21 +80,6 @@ fn login(lab: &Lab, user: &str, host: &Host) -> Login {
     }
 }
 
-/// Adds a user with the lab's key and passwordless sudo.
-pub fn add_sudo_user(host: &Host, user: &str, shell: &str) {
-    host.sh(&format!(
-        "useradd --create-home --shell {shell} --password '*' {user}
-         cp -r /root/.ssh /home/{user}/ && chown -R {user}: /home/{user}
-         echo '{user} ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/{user}"
-    ));
-}
-
-/// Every file in the places that a claim touches, with its owner, mode and content.
-pub fn footprint(host: &Host) -> String {
-    host.sh("cd /; places='etc/muster* etc/ssh usr/local/bin root/.ssh home/*/.ssh var/lib/muster* run/muster-claim*'
-             find $places -printf '%p %u %m\\n' -type f -exec cksum {} ';' 2>/dev/null | sort")
-}
-
 #[track_caller]
 fn assert_fails<T: std::fmt::Debug>(result: Result<T, SshError>, words: &[&str]) {
     let message = result.unwrap_err().to_string();
@@ -105,22 +90,22 @@ fn assert_fails<T: std::fmt::Debug>(result: Result<T, SshError>, words: &[&str])
 fn an_awkward_machine_is_claimed_and_given_back_as_it_was() {
     let lab = Lab::start(1);
     let (host, mut fleet) = (lab.host(1), Fleet::new(&lab, "prod"));
-    add_sudo_user(host, "deploy", "/bin/tcsh");
+    host.add_sudo_user("deploy", "/bin/tcsh");
     host.write("/home/deploy/.cshrc", "echo noise; printf 'no newline'; sh -c 'echo more >&2'\n");
     host.write("/etc/banner", "Permission denied (publickey). Host key verification failed.\n");
     host.write("/etc/ssh/sshd_config.d/banner.conf", "Banner /etc/banner\n");
     host.sh("systemctl restart ssh; mount -t tmpfs -o noexec tmpfs /tmp; chmod 640 /home/deploy/.ssh/authorized_keys");
-    let before = footprint(host);
+    let before = host.footprint();
     host.sh("truncate -s -1 /home/deploy/.ssh/authorized_keys");
     let from_windows = lab.private_key().trim_end().replace('\n', "\r\n");
     let first = Login { host: host.address_v6(), bootstrap_key: Some(from_windows), ..login(&lab, "deploy", host) };
 
-    let untouched = footprint(host);
+    let untouched = host.footprint();
     let seen = fleet.inspect(&first).unwrap();
     assert_eq!((&seen.marker, seen.has_identity, seen.agent), (&None, false, AgentState::Missing));
     assert_eq!((seen.hostname.as_str(), seen.arch.as_str()), ("unnamed-1", std::env::consts::ARCH));
     assert_eq!(seen.host_keys, HostKeys { machine: Some(host.host_key()), jump: None });
-    assert_eq!(footprint(host), untouched);
+    assert_eq!(host.footprint(), untouched);
 
     fleet.install(&first).unwrap();
     let token = fleet.token().reveal();
@@ -141,10 +126,10 @@ fn an_awkward_machine_is_claimed_and_given_back_as_it_was() {
     assert_fails(fleet.finish(fleet.ssh.release(&later, &fleet.marker, None, true)), &["its agent is gone"]);
     fleet.finish(fleet.ssh.release(&later, &fleet.marker, Some(&fleet.agent()), true)).unwrap();
     assert!(host.read("/run/calls").unwrap().ends_with("uninstall --keep-files\n"));
-    assert_eq!(footprint(host), before);
+    assert_eq!(host.footprint(), before);
     assert_fails(fleet.inspect(&later), &["login denied", "give the provider a bootstrap_key"]);
     fleet.release(&login(&lab, "deploy", host)).unwrap();
-    assert_eq!(footprint(host), before);
+    assert_eq!(host.footprint(), before);
 }
 
 #[test]
@@ -152,7 +137,7 @@ fn a_machine_that_cannot_be_had_is_left_untouched() {
     let lab = Lab::start(1);
     let (host, ours, theirs) = (lab.host(1), Fleet::new(&lab, "ours"), Fleet::new(&lab, "theirs"));
     let root = login(&lab, "root", host);
-    let bare = footprint(host);
+    let bare = host.footprint();
 
     let mut other_architecture = fs::read("/bin/true").unwrap();
     other_architecture[0x12] = 0x16;
@@ -162,7 +147,7 @@ fn a_machine_that_cannot_be_had_is_left_untouched() {
     host.sh("mv /run/systemd/system /run/systemd/hidden");
     assert_fails(ours.install(&root), &["cannot run there", "does not run systemd"]);
     host.sh("mv /run/systemd/hidden /run/systemd/system");
-    assert_eq!(footprint(host), bare);
+    assert_eq!(host.footprint(), bare);
 
     for damage in ["touch", "mkdir", "mkfifo", "ln -s nowhere", "truncate -s 1G", "echo '{\"format\":2}' >"] {
         host.sh(&format!("mkdir /etc/muster; {damage} {MARKER}"));
@@ -170,7 +155,7 @@ fn a_machine_that_cannot_be_had_is_left_untouched() {
         assert!(matches!(ours.install(&root), Err(SshError::MarkerUnreadable(_))), "{damage}");
         assert!(matches!(ours.release(&root), Err(SshError::MarkerUnreadable(_))), "{damage}");
         host.sh("rm -r /etc/muster");
-        assert_eq!(footprint(host), bare, "{damage}");
+        assert_eq!(host.footprint(), bare, "{damage}");
     }
 
     let [first, second] = std::thread::scope(|scope| {
@@ -179,18 +164,18 @@ fn a_machine_that_cannot_be_had_is_left_untouched() {
     let (winner, loser, refusal) = if first.is_ok() { (&ours, &theirs, second) } else { (&theirs, &ours, first) };
     assert_eq!(refusal, Err(SshError::Taken(winner.marker.clone())));
     assert!(!host.read("/root/.ssh/authorized_keys").unwrap().contains(&loser.key.public));
-    let claimed = footprint(host);
+    let claimed = host.footprint();
     assert_eq!(loser.release(&root), Err(SshError::Taken(winner.marker.clone())));
-    assert_eq!(footprint(host), claimed);
+    assert_eq!(host.footprint(), claimed);
     winner.release(&root).unwrap();
-    assert_eq!(footprint(host), bare);
+    assert_eq!(host.footprint(), bare);
 }
 
 #[test]
 fn the_maintenance_key_goes_where_sshd_looks_and_nowhere_else() {
     let lab = Lab::start(1);
     let (host, fleet) = (lab.host(1), Fleet::new(&lab, "prod"));
-    add_sudo_user(host, "deploy", "/bin/sh");
+    host.add_sudo_user("deploy", "/bin/sh");
     host.write("/etc/ssh/sshd_config.d/keys.conf", "AuthorizedKeysFile .ssh/authorized_keys /etc/ssh/keys/%u\n");
     host.sh("systemctl restart ssh; mkdir /etc/private; echo secret >/etc/private/file");
     let with_path = |path: &str| Login { authorized_keys_path: Some(path.to_owned()), ..login(&lab, "deploy", host) };
@@ -214,9 +199,9 @@ fn the_maintenance_key_goes_where_sshd_looks_and_nowhere_else() {
 
     // An operator who put the key there has no other way in.
     host.write("/root/.ssh/authorized_keys", format!("{}\n", fleet.key.public));
-    let (root, before) = (Login { bootstrap_key: None, ..login(&lab, "root", host) }, footprint(host));
+    let (root, before) = (Login { bootstrap_key: None, ..login(&lab, "root", host) }, host.footprint());
     fleet.install(&root).and_then(|()| fleet.release(&root)).unwrap();
-    assert_eq!(footprint(host), before);
+    assert_eq!(host.footprint(), before);
 }
 
 #[test]
@@ -248,7 +233,7 @@ fn a_login_that_fails_names_the_hop_and_the_cause() {
     let stranger = MaintenanceKey::generate("stranger").unwrap();
     assert_fails(fleet.inspect(&with_key(stranger.private)), &["login denied", "takes neither"]);
 
-    add_sudo_user(host, "guest", "/bin/sh");
+    host.add_sudo_user("guest", "/bin/sh");
     host.sh("rm /etc/sudoers.d/guest");
     assert_fails(fleet.inspect(&login(&lab, "guest", host)), &["login denied", "passwordless sudo"]);
     assert!(!host.exists(MARKER));
