@@ -1,5 +1,210 @@
 //! Keeps the machine as a [`Target`] says, and tells how it stands in an [`Outcome`].
+//!
+//! [`group`] sorts the resources into groups, [`schedule`] says when each gets a [`pass`], and [`drift`] says which may
+//! need one. Passes block, so each has a thread while it runs; this loop only hands out work and collects results.
 
+mod action;
+mod drift;
+mod group;
+mod ledger;
+mod member;
+mod pass;
+mod schedule;
 mod target;
 
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use muster_shared::desired::Resource;
+use muster_shared::report::VrrpState;
 pub use target::{Mode, Outcome, Target};
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::sleep_until;
+
+use self::drift::Watcher;
+use self::group::Group;
+use self::ledger::Ledger;
+use self::pass::Report;
+use self::schedule::Schedule;
+use crate::blobs::Blobs;
+use crate::health::Checks;
+use crate::host::files::Files;
+use crate::host::lock;
+use crate::layout::Layout;
+use crate::resources::Machine;
+use crate::vrrp::Vrrp;
+
+/// Finds what inotify cannot see: a write through another hard link, a mapping or another machine, and a new mount.
+const SWEEP: Duration = Duration::from_secs(60);
+const SWEEP_WITHOUT_INOTIFY: Duration = Duration::from_secs(2);
+/// Lets an editor finish the several steps in which it saves a file.
+const DEBOUNCE: Duration = Duration::from_millis(10);
+/// Lets somebody's restart of keepalived finish before it counts as stopped.
+const RESTART_GRACE: Duration = Duration::from_secs(5);
+/// The least time between two outcomes that only tell of progress.
+const PROGRESS: Duration = Duration::from_millis(100);
+
+/// What passes share.
+struct Workbench {
+    machine: Machine,
+    ledger: Ledger,
+    watcher: Watcher,
+}
+
+struct Reconciler {
+    bench: Arc<Workbench>,
+    target: Target,
+    schedule: Schedule,
+    passes: JoinSet<(Arc<Group>, Report)>,
+    checks: Checks,
+    vrrp: Vrrp,
+    changed: bool,
+    /// The machine has changed since the checks were last told to start afresh.
+    unproven: bool,
+}
+
+/// Returns when the sender of `targets` is dropped. Fails only if the ledger is damaged or of a newer format.
+pub async fn run(
+    layout: Layout,
+    blobs: Blobs,
+    mut targets: watch::Receiver<Option<Target>>,
+    outcomes: watch::Sender<Outcome>,
+) -> Result<()> {
+    let Ok(Some(first)) = targets.wait_for(Option::is_some).await.map(|target| target.clone()) else { return Ok(()) };
+    let mut contents = blobs.changes();
+    let mut reconciler = Reconciler::open(layout, blobs, first).await?;
+    let mut swept = Instant::now();
+    let mut next_progress = Instant::now() + PROGRESS;
+    let mut has_news = true;
+    loop {
+        let now = Instant::now();
+        let mut wake = swept + if reconciler.bench.watcher.is_blind() { SWEEP_WITHOUT_INOTIFY } else { SWEEP };
+        if wake <= now {
+            reconciler.schedule.sweep(now);
+            (swept, wake) = (now, now + SWEEP_WITHOUT_INOTIFY);
+        }
+        wake = reconciler.start_passes(now).map_or(wake, |next| next.min(wake));
+        if has_news && now < next_progress && reconciler.is_under_way() {
+            wake = wake.min(next_progress);
+        } else if std::mem::take(&mut has_news) {
+            let outcome = reconciler.outcome();
+            if *outcomes.borrow() != outcome {
+                outcomes.send_replace(outcome);
+            }
+            next_progress = now + PROGRESS;
+        }
+
+        tokio::select! {
+            changed = targets.changed() => {
+                let Ok(target) = changed.map(|()| targets.borrow_and_update().clone()) else { return Ok(()) };
+                target.into_iter().for_each(|target| reconciler.take(target));
+                has_news = true;
+            }
+            Some(finished) = reconciler.passes.join_next() => {
+                let (group, report) = finished?;
+                reconciler.finish(&group, report);
+                has_news = true;
+            }
+            keys = reconciler.bench.watcher.next() => {
+                keys.iter().for_each(|key| reconciler.schedule.look_at(key, Instant::now() + DEBOUNCE));
+            }
+            Ok(()) = contents.changed() => reconciler.schedule.content_changed(Instant::now()),
+            () = reconciler.checks.changed() => (has_news, next_progress) = (true, now),
+            () = reconciler.vrrp.changed() => {
+                if reconciler.vrrp.statuses().iter().any(|instance| instance.state == VrrpState::Stopped) {
+                    reconciler.schedule.look_at(Resource::KEEPALIVED_KEY, Instant::now() + RESTART_GRACE);
+                }
+                (has_news, next_progress) = (true, now);
+            }
+            () = sleep_until(wake.into()) => {}
+        }
+    }
+}
+
+impl Reconciler {
+    async fn open(layout: Layout, blobs: Blobs, first: Target) -> Result<Self> {
+        let (checks, vrrp) = (Checks::new(&layout), Vrrp::new(&layout));
+        let watcher = Watcher::new(&layout);
+        let bench = spawn_blocking(move || -> Result<_> {
+            let (ledger, files) = (Ledger::open(&layout)?, Files::open(&layout)?);
+            Ok(Arc::new(Workbench {
+                machine: Machine { layout, blobs, files, wanted: Mutex::default() },
+                ledger,
+                watcher,
+            }))
+        });
+        let (bench, target) = (bench.await??, first.clone());
+        let (schedule, passes, changed, unproven) = Default::default();
+        let mut reconciler = Self { bench, target, schedule, passes, checks, vrrp, changed, unproven };
+        reconciler.take(first);
+        Ok(reconciler)
+    }
+
+    fn take(&mut self, target: Target) {
+        let resources = if target.mode == Mode::LetGo { &[] } else { &*target.resources };
+        self.unproven |= self.checks.set(resources);
+        self.vrrp.follow(resources.iter().any(|resource| resource.key() == Resource::KEEPALIVED_KEY));
+        *lock(&self.bench.machine.wanted) = target.resources.clone();
+        self.target = target;
+        self.changed = false;
+        self.regroup(self.target.retry);
+    }
+
+    fn regroup(&mut self, retry: bool) {
+        let groups = self.bench.ledger.read(|ledger| group::groups(&self.target, ledger));
+        self.schedule.regroup(groups, retry, Instant::now());
+        self.bench.watcher.retain(|key| self.schedule.has_key(key));
+    }
+
+    fn start_passes(&mut self, now: Instant) -> Option<Instant> {
+        let (due, wake) = self.schedule.start(now);
+        for (group, attempt) in due {
+            let bench = self.bench.clone();
+            self.passes.spawn_blocking(move || {
+                let report = pass::run(&bench.machine, &bench.ledger, &bench.watcher, &group, attempt);
+                (group, report)
+            });
+        }
+        wake
+    }
+
+    fn finish(&mut self, group: &Arc<Group>, report: Report) {
+        self.changed |= report.changed;
+        self.unproven |= report.changed;
+        if group.keys().any(|key| key == Resource::KEEPALIVED_KEY) && (report.changed || !report.repaired.is_empty()) {
+            self.vrrp.refresh();
+        }
+        if !self.schedule.finish(group, report, Instant::now()) {
+            self.regroup(false);
+        }
+    }
+
+    fn is_under_way(&self) -> bool {
+        self.schedule.running().next().is_some() && self.schedule.busy().is_some()
+    }
+
+    fn outcome(&mut self) -> Outcome {
+        let applying = self.schedule.busy();
+        let applied = applying.is_none();
+        if applied && std::mem::take(&mut self.unproven) {
+            self.checks.refresh();
+        }
+        let mut needs = self.bench.ledger.needs();
+        needs.extend(self.schedule.running().flat_map(|group| group.contents()));
+        needs.extend(
+            self.target.resources.iter().filter(|_| self.target.mode != Mode::LetGo).filter_map(Resource::content),
+        );
+        Outcome {
+            serial: self.target.serial,
+            busy: applying.or_else(|| self.checks.busy()).or_else(|| self.vrrp.busy()),
+            applied,
+            changed: self.changed,
+            resources: self.schedule.statuses(),
+            checks: self.checks.statuses(),
+            vrrp: self.vrrp.statuses().to_vec(),
+            needs,
+        }
+    }
+}

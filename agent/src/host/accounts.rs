@@ -1,0 +1,48 @@
+//! User and group names. A static glibc cannot load NSS modules, so this reads the files and then asks `getent`.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_shared::names::Account;
+
+use super::process::Process;
+use crate::layout::Layout;
+
+pub fn user_id(layout: &Layout, user: &Account) -> Result<u32> {
+    look_up(layout, "passwd", user.as_str()).with_context(|| format!("this machine knows no user {user}"))
+}
+
+pub fn group_id(layout: &Layout, group: &Account) -> Result<u32> {
+    look_up(layout, "group", group.as_str()).with_context(|| format!("this machine knows no group {group}"))
+}
+
+fn look_up(layout: &Layout, database: &str, name: &str) -> Option<u32> {
+    if let Ok(number) = name.parse() {
+        // To chown, this one means "leave it as it is".
+        return (number != u32::MAX).then_some(number);
+    }
+    let local = fs::read(layout.locate("/etc").join(database)).unwrap_or_default();
+    find(&String::from_utf8_lossy(&local), name)
+        .or_else(|| find(&Process::new("getent", [database, name], Duration::from_secs(20)).run().ok()?, name))
+}
+
+fn find(table: &str, name: &str) -> Option<u32> {
+    table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_found_in_the_file_or_else_by_getent() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("etc")).unwrap();
+        fs::write(root.path().join("etc/passwd"), "webmaster:x:7:7::/:\nweb:x:4321:1::/:\n").unwrap();
+        let layout = Layout::new(Some(root.path().into()));
+        let id = |name: &str| user_id(&layout, &name.parse().unwrap()).map_err(|error| error.to_string());
+        assert_eq!([id("web"), id("root"), id("55")], [Ok(4321), Ok(0), Ok(55)]);
+        assert_eq!(id("nobody-here").unwrap_err(), "this machine knows no user nobody-here");
+    }
+}

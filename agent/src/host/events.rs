@@ -1,0 +1,49 @@
+//! Waits, without blocking, for the kernel's news on a file descriptor.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sys::inotify::{InitFlags, Inotify, InotifyEvent};
+use tokio::net::unix::pipe::Receiver;
+
+/// tokio's `AsyncFd` takes unsafe code to make. Its pipe owns the descriptor instead, and will poll any kind.
+pub struct Readiness(Receiver);
+
+impl Readiness {
+    pub fn of(fd: OwnedFd) -> io::Result<Self> {
+        Receiver::from_owned_fd_unchecked(fd).map(Self)
+    }
+
+    /// Returns when there has been news since the last call. The caller must then read all of it. Safe to cancel.
+    pub async fn wait(&self) {
+        if self.0.readable().await.is_err() {
+            std::future::pending().await
+        }
+        let _ = self.0.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+    }
+}
+
+pub struct Notifier {
+    pub inotify: Inotify,
+    readiness: Readiness,
+}
+
+impl Notifier {
+    pub fn new() -> io::Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+        Ok(Self { readiness: Readiness::of(inotify.as_fd().try_clone_to_owned()?)?, inotify })
+    }
+
+    /// Never returns if there is no notifier. Safe to cancel.
+    pub async fn events(notifier: Option<&Self>) -> Vec<InotifyEvent> {
+        let Some(notifier) = notifier else { return std::future::pending().await };
+        loop {
+            // Events that never stop coming must not keep the runtime from its other work.
+            tokio::task::consume_budget().await;
+            match notifier.inotify.read_events() {
+                Ok(events) => return events,
+                Err(_) => notifier.readiness.wait().await,
+            }
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The means by which resources and checks reach the machine. All but [`events`] block.
+
+pub mod accounts;
+mod draft;
+pub mod events;
+pub mod files;
+pub mod packages;
+pub mod place;
+pub mod process;
+pub mod shape;
+pub mod systemd;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// What the agent keeps behind a mutex is whole between any two statements, so a panic elsewhere cannot spoil it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,167 @@
+//! One resource during one pass over its group: the journalled steps that move it between versions.
+
+use anyhow::{Context, Result};
+use muster_shared::desired::{OnRemove, Resource};
+
+use super::action::Action;
+use super::group::Goal;
+use super::ledger::{Entry, Ledger};
+use crate::resources::{self, Detail, Kind, Machine};
+
+pub struct Member<'a> {
+    machine: &'a Machine,
+    ledger: &'a Ledger,
+    pub key: &'a str,
+    pub goal: &'a Goal,
+    /// Ahead of the ledger until [`Self::save`].
+    pub entry: Entry,
+    /// The goal is not the last good version.
+    pub is_changing: bool,
+    /// This pass has begun to change it on the machine.
+    pub touched: bool,
+    /// This pass has put back what someone else changed.
+    pub repaired: bool,
+    /// The version that was applied last, and waits for [`Kind::activate`].
+    pub to_activate: Option<Resource>,
+    pub problem: Option<String>,
+    pub remark: Option<String>,
+}
+
+impl<'a> Member<'a> {
+    pub fn new(machine: &'a Machine, ledger: &'a Ledger, key: &'a str, goal: &'a Goal) -> Self {
+        let entry = ledger.get(key);
+        let is_changing = match goal {
+            Goal::Version(version) => entry.good.as_ref() != Some(version),
+            Goal::Gone => entry.original.is_some(),
+            Goal::Standing(..) => false,
+        };
+        let (touched, repaired, to_activate, problem, remark) = Default::default();
+        Self { machine, ledger, key, goal, entry, is_changing, touched, repaired, to_activate, problem, remark }
+    }
+
+    pub fn wanted(&self) -> Option<&'a Resource> {
+        if let Goal::Version(version) = self.goal { Some(version) } else { None }
+    }
+
+    /// Of the wanted version and those in the ledger.
+    pub fn kinds(&self) -> impl Iterator<Item = &dyn Kind> {
+        self.wanted().and_then(resources::kind).into_iter().chain(self.entry.kinds())
+    }
+
+    pub fn is_sensitive(&self) -> bool {
+        self.kinds().any(Kind::is_sensitive)
+    }
+
+    pub fn is_kept_on_removal(&self) -> bool {
+        self.entry.kinds().next().is_some_and(|kind| kind.on_remove() == OnRemove::Keep)
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.ledger.put(self.key, &self.entry)
+    }
+
+    /// Puts the goal on the machine. Until [`Self::commit`], [`Self::hold`] takes it back.
+    pub fn advance(&mut self) -> Result<()> {
+        let Some(version) = self.wanted() else {
+            return if self.is_kept_on_removal() { Ok(()) } else { self.restore() };
+        };
+        let kind = resources::kind(version).context("this agent cannot apply it")?;
+        let is_new = self.entry.original.is_none();
+        let original = self.entry.original.clone().map_or_else(|| kind.remember(self.machine), Ok)?;
+        let differs = kind
+            .compare(self.machine, Some(&original), Detail::Summary)
+            .and_then(|difference| match difference {
+                Some(_) => kind.validate(self.machine, &original).map(|()| difference),
+                None => Ok(None),
+            })
+            .inspect_err(|_| {
+                if is_new {
+                    original.discard(&self.machine.layout);
+                }
+            })?;
+        self.entry.original = Some(original.clone());
+        self.entry.tried = Some(version.clone());
+        let Some(difference) = differs else { return Ok(()) };
+
+        self.touched = true;
+        if difference.triggers {
+            self.owe(Action::all_of(kind));
+        }
+        // With the original on record and nothing to follow, either version is safe to find after a crash.
+        if is_new || !self.entry.owed.is_empty() {
+            self.save()?;
+        }
+        self.to_activate = Some(version.clone());
+        kind.apply(self.machine, &original)
+    }
+
+    /// Makes the goal the last good version.
+    pub fn commit(&mut self) -> Result<()> {
+        if self.wanted().is_none() && self.is_kept_on_removal() {
+            self.entry.kinds().flat_map(Kind::paths).try_for_each(|path| self.machine.files.let_go(path))?;
+        }
+        let original = self.wanted().and(self.entry.original.clone());
+        let committed = Entry { original, good: self.wanted().cloned(), ..Entry::default() };
+        self.ledger.put(self.key, &committed)?;
+        self.entry = committed;
+        Ok(())
+    }
+
+    /// Puts the last good version on the machine, or the original if there has been none.
+    pub fn hold(&mut self) -> Result<()> {
+        let (Some(good), Some(original)) = (self.entry.good.clone(), self.entry.original.clone()) else {
+            self.to_activate = None;
+            self.restore()?;
+            self.entry.original = None;
+            return Ok(());
+        };
+        let kind = resources::kind(&good).context("this agent cannot apply it")?;
+        let Some(difference) = kind.compare(self.machine, Some(&original), Detail::Summary)? else { return Ok(()) };
+        let is_drift = !self.touched && self.entry.tried.is_none();
+        // When this pass undoes its own change, it has already settled what is owed for that.
+        if difference.triggers && !self.touched {
+            self.owe(Action::all_of(kind));
+            self.save()?;
+        }
+        kind.apply(self.machine, &original)?;
+        if is_drift {
+            tracing::info!("{} was changed by someone else, and is put back: {}", self.key, difference.summary);
+            self.repaired = true;
+        }
+        self.touched = true;
+        self.to_activate = Some(good);
+        Ok(())
+    }
+
+    /// Records that the pass has left it at its last good version, and whether its actions have run.
+    pub fn settle(&mut self, actions_ran: bool) -> Result<()> {
+        self.entry.resumed = 0;
+        if self.problem.is_none() {
+            if actions_ran {
+                self.entry.owed.clear();
+            }
+            self.entry.tried = None;
+        }
+        self.save()
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        let (Some(original), Some(version)) = (self.entry.original.clone(), self.entry.versions().next().cloned())
+        else {
+            return Ok(());
+        };
+        let kind = resources::kind(&version).context("this agent cannot remove it")?;
+        if let Some(difference) = kind.compare_original(self.machine, &original, Detail::Summary)? {
+            if difference.triggers && !self.touched {
+                self.owe(Action::all_of(kind));
+                self.save()?;
+            }
+            self.touched = true;
+        }
+        kind.restore(self.machine, &original)
+    }
+
+    fn owe(&mut self, actions: Vec<Action>) {
+        self.entry.owed = Action::in_order(self.entry.owed.iter().chain(&actions));
+    }
+}

@@ -1,0 +1,124 @@
+//! The kinds of things that Muster keeps on a node, one to a file, each behind [`Kind`].
+
+mod candidate;
+mod file;
+mod hostname;
+mod keepalived;
+mod original;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use muster_shared::desired::{OnRemove, Resource, Trigger};
+
+pub use self::keepalived::UNIT as KEEPALIVED_UNIT;
+pub use self::original::Original;
+use crate::blobs::Blobs;
+use crate::host::files::Files;
+use crate::host::lock;
+use crate::layout::Layout;
+
+/// What a resource has to work with.
+pub struct Machine {
+    pub layout: Layout,
+    pub blobs: Blobs,
+    pub files: Files,
+    /// The resources of the latest target.
+    pub wanted: Mutex<Arc<[Resource]>>,
+}
+
+impl Machine {
+    /// Whether the target has a file resource for this path, which no other kind may then edit.
+    fn has_file(&self, path: &str) -> bool {
+        let key = format!("file:{path}");
+        lock(&self.wanted).iter().any(|resource| match resource {
+            Resource::File(file) => file.path.as_str() == path,
+            Resource::Held { key: held, .. } => *held == key,
+            _ => false,
+        })
+    }
+}
+
+/// The order in which resources are applied. A later one may need an earlier one to be in place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Hostname,
+    PlainFile,
+    TriggeringFile,
+    ValidatedFile,
+    Keepalived,
+}
+
+/// How much a comparison should find out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Summary,
+    Diff,
+}
+
+#[derive(Debug)]
+pub struct Difference {
+    pub summary: String,
+    pub diff: Option<String>,
+    /// Making it good calls for the resource's triggers.
+    pub triggers: bool,
+}
+
+/// One version of a resource. Every method may block, and is safe to repeat after a crash at any point.
+pub trait Kind {
+    fn stage(&self) -> Stage;
+
+    /// The files that it writes. They are watched for drift.
+    fn paths(&self) -> Vec<&Path>;
+
+    fn triggers(&self) -> Vec<Trigger> {
+        Vec::new()
+    }
+
+    fn on_remove(&self) -> OnRemove {
+        OnRemove::Restore
+    }
+
+    fn is_sensitive(&self) -> bool {
+        false
+    }
+
+    /// What this agent leaves out of it, for the report.
+    fn remark(&self, _machine: &Machine) -> Option<String> {
+        None
+    }
+
+    /// Records what is there before Muster first touches it.
+    fn remember(&self, machine: &Machine) -> Result<Original>;
+
+    /// `original` is `None` only while the node reports without enforcing.
+    fn compare(&self, machine: &Machine, original: Option<&Original>, detail: Detail) -> Result<Option<Difference>>;
+
+    /// Tests a version that has never been applied, before anything is replaced.
+    fn validate(&self, _machine: &Machine, _original: &Original) -> Result<()> {
+        Ok(())
+    }
+
+    fn apply(&self, machine: &Machine, original: &Original) -> Result<()>;
+
+    /// Finishes [`Self::apply`], after the triggers of the whole group have run.
+    fn activate(&self, _machine: &Machine) -> Result<()> {
+        Ok(())
+    }
+
+    /// What [`Self::restore`] would change.
+    fn compare_original(&self, machine: &Machine, original: &Original, detail: Detail) -> Result<Option<Difference>>;
+
+    fn restore(&self, machine: &Machine, original: &Original) -> Result<()>;
+}
+
+/// `None` for what is not kept on the machine, or not by this build.
+pub fn kind(resource: &Resource) -> Option<&dyn Kind> {
+    match resource {
+        Resource::Hostname(spec) => Some(spec),
+        Resource::File(spec) => Some(spec),
+        Resource::Keepalived(spec) => Some(spec),
+        Resource::Check(_) | Resource::Held { .. } | Resource::Unknown { .. } => None,
+    }
+}

@@ -1,0 +1,101 @@
+//! What was on the machine before Muster, so that it can be put back.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use muster_shared::blob::Hash;
+use muster_shared::durable;
+use serde::{Deserialize, Serialize};
+
+use super::{Detail, Difference, Machine};
+use crate::host::files::Found;
+use crate::host::shape::{self, Attributes, Shape, Source};
+use crate::layout::Layout;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Original {
+    files: BTreeMap<PathBuf, Saved>,
+    /// Whatever else a kind needs to know, such as whether a service ran.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Saved {
+    shape: Shape,
+    /// The name of the content's copy in the directory of originals.
+    copy: Hash,
+}
+
+impl Saved {
+    fn copy_path(&self, layout: &Layout) -> PathBuf {
+        layout.state("originals").join(self.copy.to_string())
+    }
+}
+
+impl Original {
+    /// `owner` keeps the copies of two kinds apart while a path passes from one to the other.
+    pub fn save_file(&mut self, machine: &Machine, owner: &str, path: &Path) -> Result<()> {
+        let mut saved =
+            Saved { shape: Shape::Absent, copy: Hash::of(format!("{owner}:{}", path.display()).as_bytes()) };
+        match machine.files.find(path)? {
+            Found::Absent => {}
+            Found::Symlink { target, uid, gid } => saved.shape = Shape::Symlink { target, uid, gid },
+            Found::File(file, metadata) => {
+                let copy_path = saved.copy_path(&machine.layout);
+                let keep = || {
+                    DirBuilder::new().recursive(true).mode(0o700).create(machine.layout.state("originals"))?;
+                    let copy = File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy_path)?;
+                    let content = shape::copy(&file, &copy)?;
+                    copy.sync_all()?;
+                    // Power fails here: no ledger entry names the copy yet, and the next attempt overwrites it.
+                    durable::sync_parent(&copy_path).map(|()| content)
+                };
+                let content = keep()
+                    .inspect_err(|_| _ = fs::remove_file(&copy_path))
+                    .with_context(|| format!("cannot keep a copy of {}", path.display()))?;
+                saved.shape = Shape::File { content, attributes: Attributes::of(&file, &metadata) };
+            }
+        }
+        self.files.insert(path.to_owned(), saved);
+        Ok(())
+    }
+
+    /// What a file at this path has, unless its resource says otherwise.
+    pub fn attributes(original: Option<&Self>, machine: &Machine, path: &Path) -> Result<Attributes> {
+        let inherited = match original.and_then(|original| original.files.get(path)) {
+            Some(Saved { shape: Shape::File { attributes, .. }, .. }) => Some(attributes.clone()),
+            Some(_) => None,
+            None => match machine.files.find(path)? {
+                Found::File(file, metadata) => Some(Attributes::of(&file, &metadata)),
+                _ => None,
+            },
+        };
+        Ok(inherited.map_or_else(Attributes::of_new_file, Attributes::inherited))
+    }
+
+    pub fn compare_file(&self, machine: &Machine, path: &Path, detail: Detail) -> Result<Option<Difference>> {
+        let Some(saved) = self.files.get(path) else { return Ok(None) };
+        let copy = saved.copy_path(&machine.layout);
+        let mut difference = super::file::compare(machine, path, &saved.shape, Source::Stored(&copy), detail)?;
+        if let (Some(difference), Shape::File { .. }) = (&mut difference, &saved.shape) {
+            difference.summary = "its original would be put back".to_owned();
+        }
+        Ok(difference)
+    }
+
+    pub fn restore_file(&self, machine: &Machine, path: &Path) -> Result<()> {
+        let Some(saved) = self.files.get(path) else { return Ok(()) };
+        machine.files.put(path, &saved.shape, Source::Stored(&saved.copy_path(&machine.layout)))
+    }
+
+    /// Deletes the copies. No ledger entry may name them any more.
+    pub fn discard(&self, layout: &Layout) {
+        for saved in self.files.values() {
+            let _ = fs::remove_file(saved.copy_path(layout));
+        }
+    }
+}
