@@ -1,7 +1,7 @@
 //! The node's copies of contents, so that it can put a file back with no coordinator.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -49,6 +49,22 @@ impl Blobs {
         Ok(blob)
     }
 
+    /// Stores many small blobs. All are written before any is synced, so that the disk can commit them together.
+    pub fn put_all(&self, contents: &BTreeMap<Hash, Vec<u8>>) -> io::Result<()> {
+        let lacking =
+            |(hash, content): &(&Hash, &Vec<u8>)| !self.has(Blob { hash: **hash, size: content.len() as u64 });
+        let new: Vec<_> = contents.iter().filter(lacking).collect();
+        let draft = |hash: &Hash| self.path(*hash).with_extension("inline");
+        new.iter().try_for_each(|(hash, content)| fs::write(draft(hash), content))?;
+        new.iter().try_for_each(|(hash, _)| File::open(draft(hash))?.sync_all())?;
+        new.iter().try_for_each(|(hash, _)| fs::rename(draft(hash), self.path(**hash)))?;
+        if !new.is_empty() {
+            File::open(&self.directory)?.sync_all()?;
+            self.obstacles.send_modify(|obstacles| obstacles.retain(|hash, _| !contents.contains_key(hash)));
+        }
+        Ok(())
+    }
+
     /// Takes in a partial file that the caller has verified and synced.
     pub fn admit(&self, hash: Hash) -> io::Result<()> {
         fs::rename(self.partial_path(hash), self.path(hash))?;
@@ -77,6 +93,10 @@ impl Blobs {
 
     /// Removes every other blob, whole or partial.
     pub fn retain(&self, keep: &BTreeSet<Hash>) -> io::Result<()> {
+        self.obstacles.send_if_modified(|obstacles| {
+            obstacles.retain(|hash, _| keep.contains(hash));
+            false
+        });
         for entry in fs::read_dir(&self.directory)? {
             let path = entry?.path();
             let hash = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());

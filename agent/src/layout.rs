@@ -1,6 +1,12 @@
 //! Where things are on a node, with or without `--root`.
 
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use muster_shared::durable;
 
 /// Everything that the agent stores lies under this directory, which only its owner can enter.
 pub const STATE_DIR: &str = "/var/lib/muster-agent";
@@ -34,5 +40,30 @@ impl Layout {
     /// A file or directory in the state directory.
     pub fn state(&self, name: impl AsRef<Path>) -> PathBuf {
         self.locate(STATE_DIR).join(name)
+    }
+
+    /// Makes the state directory, and closes it to other users.
+    pub fn prepare(&self) -> anyhow::Result<()> {
+        let directory = self.locate(STATE_DIR);
+        let made = (|| {
+            if !directory.try_exists()? {
+                DirBuilder::new().recursive(true).mode(0o755).create(&directory)?;
+                durable::sync_parent(&directory)?;
+            }
+            if fs::metadata(&directory)?.permissions().mode() & 0o077 != 0 {
+                fs::set_permissions(&directory, Permissions::from_mode(0o700))?;
+            }
+            fs::read_dir(&directory).map(drop)
+        })();
+        made.with_context(|| format!("cannot use {} (without root, give --root DIR)", directory.display()))
+    }
+
+    /// Durably removes a file of the state directory, and says whether it was there.
+    pub fn forget(&self, name: &str) -> anyhow::Result<bool> {
+        let path = self.state(name);
+        match fs::remove_file(&path).and_then(|()| durable::sync_parent(&path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),
+        }
     }
 }

@@ -1,0 +1,262 @@
+//! The link to the coordinator: joining, connecting again and again, and carrying a session.
+//!
+//! It meets the rest of the agent only through channels, and keeps nothing global.
+
+pub mod backoff;
+pub mod channel;
+pub mod join;
+mod resolve;
+mod session;
+pub mod transfer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_shared::blob::Hash;
+use muster_shared::desired::{Desired, Header};
+use muster_shared::names::NodeId;
+use muster_shared::report::{Facts, Received, Sample, Status, Upgrade};
+use muster_shared::stamp::Stamp;
+use muster_shared::text::one_line;
+use muster_shared::wire::{Greeting, Message, Welcome};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep};
+
+use self::backoff::Backoff;
+use self::channel::{CertificateRejected, Dialer};
+use self::join::{Dismissed, unwanted};
+pub use self::session::Session;
+use crate::layout::Layout;
+use crate::membership::{self, Application, Departure, Identity, Rejection};
+use crate::record::Record;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A candidate has little time, and must not sleep through the coordinator's return.
+const LONGEST_PAUSE_ON_TRIAL: Duration = Duration::from_millis(500);
+/// Only a session this long makes the next attempt a quick one, so that one which is dropped at once is no hot loop.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// The latest of everything that the node says about itself.
+#[derive(Debug, Clone, Default)]
+pub struct Reports {
+    pub facts: Facts,
+    pub upgrade: Upgrade,
+    pub sample: Sample,
+    pub status: Arc<Status>,
+    /// Counts the coordinator's retries, each of which is owed a status.
+    pub retries: u64,
+    /// See [`Greeting::holds`].
+    pub holds: Option<Received>,
+    /// Of the stored state, for `muster-agent status`.
+    pub header: Option<Header>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Desired(NodeId, Box<Desired>),
+    Retry,
+    /// It is on disk already. The answer comes once it is complete.
+    Dismissed(Departure, oneshot::Sender<()>),
+    /// The reconciler cannot run, and why.
+    Breakdown(String),
+    /// The pause may have changed. The answer comes once it is in force.
+    Reload(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub enum LinkState {
+    /// With the cause.
+    Down(String),
+    Up(Session),
+}
+
+impl LinkState {
+    pub fn session(&self) -> Option<&Session> {
+        match self {
+            Self::Up(session) if !session.channel.is_closed() => Some(session),
+            _ => None,
+        }
+    }
+}
+
+/// Waits for the link to be up.
+pub async fn session(link: &mut watch::Receiver<LinkState>) -> Session {
+    let found = link.wait_for(|state| state.session().is_some()).await.ok().and_then(|state| match &*state {
+        LinkState::Up(session) => Some(session.clone()),
+        LinkState::Down(_) => None,
+    });
+    match found {
+        Some(session) => session,
+        None => std::future::pending().await,
+    }
+}
+
+pub struct Link {
+    pub layout: Layout,
+    pub stamp: Stamp,
+    pub binary: Hash,
+    pub reports: watch::Receiver<Reports>,
+    pub events: mpsc::Sender<Event>,
+    pub state: watch::Sender<LinkState>,
+    /// Cuts a pause short: something has changed that may let the next attempt succeed.
+    pub wake: Arc<Notify>,
+}
+
+enum Turn {
+    Again,
+    Idle,
+    Rejected,
+}
+
+impl Link {
+    /// Returns only if a first join is refused for good, with the reason.
+    pub async fn run(self) -> String {
+        let mut dialer = Dialer::default();
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        loop {
+            let pause = match self.turn(&mut dialer, &mut backoff).await {
+                Ok(Turn::Again) => continue,
+                Ok(Turn::Rejected) => return membership::why_idle(&self.layout),
+                Ok(Turn::Idle) => {
+                    self.go_down(&membership::why_idle(&self.layout));
+                    LONGEST_PAUSE
+                }
+                Err(error) => {
+                    self.go_down(&format!("{error:#}"));
+                    if let Some(Dismissed(dismissal)) = error.downcast_ref() {
+                        match (Departure { keep_files: dismissal.keep_files, complete: false }).write(&self.layout) {
+                            Ok(()) => continue,
+                            // The coordinator says it again at the next attempt.
+                            Err(cause) => self.go_down(&format!("{error}, but {cause}")),
+                        }
+                    }
+                    let on_trial = self.reports.borrow().upgrade.on_trial;
+                    backoff.pause().min(if on_trial { LONGEST_PAUSE_ON_TRIAL } else { LONGEST_PAUSE })
+                }
+            };
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = self.wake.notified() => sleep(FIRST_PAUSE).await,
+            }
+        }
+    }
+
+    fn go_down(&self, cause: &str) {
+        let cause = one_line(cause);
+        self.state.send_if_modified(|state| {
+            let is_news = !matches!(state, LinkState::Down(known) if *known == cause);
+            if is_news {
+                tracing::warn!("no link: {cause}");
+                *state = LinkState::Down(cause);
+            }
+            is_news
+        });
+    }
+
+    fn hostname(&self) -> String {
+        self.reports.borrow().facts.hostname.clone()
+    }
+
+    /// Does the next thing that the files on disk call for.
+    async fn turn(&self, dialer: &mut Dialer, backoff: &mut Backoff) -> Result<Turn> {
+        let layout = &self.layout;
+        if let Some(departure) = Departure::read(layout)?.filter(|departure| !departure.complete) {
+            self.go_down("this node was removed from its fleet, and is letting go of its files");
+            let (done, wait) = oneshot::channel();
+            let _ = self.events.send(Event::Dismissed(departure, done)).await;
+            wait.await.context("the agent is stopping")?;
+            return Ok(Turn::Again);
+        }
+        if let Some(application) = Application::read(layout)? {
+            match join::apply(layout, dialer, application, self.hostname()).await {
+                Ok(()) if Identity::read(layout)?.is_none() && Rejection::read(layout)?.is_some() => {
+                    return Ok(Turn::Rejected);
+                }
+                Ok(()) => {}
+                // A token with dead addresses must not keep a member from the addresses that it knows.
+                Err(error) if !error.is::<Dismissed>() && Identity::read(layout)?.is_some() => {
+                    tracing::warn!("cannot present the new token: {}", one_line(&format!("{error:#}")));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let Some(identity) = Identity::read(layout)? else { return Ok(Turn::Idle) };
+        let error = match self.attend(dialer, identity.clone(), backoff).await {
+            Ok(error) | Err(error) => error,
+        };
+        if error.is::<CertificateRejected>() {
+            let channel = dialer.dial(&identity.all_addresses(), identity.ca, None).await?;
+            let renewed = join::renew(layout, &channel, &identity, self.hostname()).await;
+            channel.close(b"joined");
+            renewed?;
+        }
+        Err(error)
+    }
+
+    /// One session, from the handshake to the error that ends it.
+    async fn attend(&self, dialer: &mut Dialer, identity: Identity, backoff: &mut Backoff) -> Result<anyhow::Error> {
+        let key = identity.node_key()?;
+        let channel = dialer.dial(&identity.all_addresses(), identity.ca, Some((&key, &identity.certificate))).await?;
+        let Stamp { commit, version, arch, .. } = self.stamp.clone();
+        let greeting = Greeting { commit, version, arch, binary: self.binary, holds: self.reports.borrow().holds };
+        let (welcome, streams) = match channel.ask(&Message::Greeting(greeting)).await? {
+            (Message::Welcome(welcome), reader, writer) => (welcome, (reader, writer)),
+            (other, ..) => return Err(unwanted(other)),
+        };
+        tracing::info!("connected to {} as {} of fleet {}", channel.address, welcome.name, welcome.fleet);
+        let identity = self.remember(identity, &welcome);
+
+        let (flushes, asked) = mpsc::channel(4);
+        self.state.send_replace(LinkState::Up(Session { channel: channel.clone(), flushes }));
+        let began = Instant::now();
+        let renewing = async {
+            if welcome.renew
+                && let Err(error) = join::renew(&self.layout, &channel, &identity, self.hostname()).await
+            {
+                tracing::warn!("cannot renew the certificate: {}", one_line(&format!("{error:#}")));
+            }
+            std::future::pending().await
+        };
+        let error = tokio::select! {
+            error = session::converse(streams, welcome.node.clone(), self.reports.clone(), asked, &self.events) => error,
+            never = renewing => never,
+        };
+        let error = if error.is::<Dismissed>() { error } else { channel.explain(error) };
+        channel.close(b"session ended");
+        if began.elapsed() >= STEADY {
+            backoff.reset();
+        }
+        Ok(error)
+    }
+
+    fn remember(&self, known: Identity, welcome: &Welcome) -> Identity {
+        let Welcome { node, name, fleet, addresses, .. } = welcome.clone();
+        let identity = Identity { node, name: Some(name), fleet: Some(fleet), advertised: addresses, ..known.clone() };
+        // None of this is worth a session, so a full disk is only logged.
+        if identity != known
+            && let Err(error) = identity.write(&self.layout)
+        {
+            tracing::warn!("{error}");
+        }
+        identity
+    }
+}
+
+/// Shows that a new connection can still be made. An open one proves nothing: it survives a bad firewall rule.
+pub async fn confirm_afresh(layout: &Layout, dialer: &mut Dialer) -> Result<()> {
+    let identity = Identity::read(layout)?.context("this node has no identity")?;
+    let credentials = (&identity.node_key()?, identity.certificate.as_slice());
+    let answer = async {
+        let channel = dialer.dial(&identity.all_addresses(), identity.ca, Some(credentials)).await?;
+        let answer = channel.ask(&Message::Confirm(1)).await;
+        channel.close(b"confirmed");
+        answer
+    };
+    match answer.await {
+        // Even a refusal, or the rejection of a certificate that expired during a long session, came over the network.
+        Err(error) if !error.is::<CertificateRejected>() => Err(error),
+        _ => Ok(()),
+    }
+}

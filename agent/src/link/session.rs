@@ -1,0 +1,136 @@
+//! The stream on which desired states come and reports go.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use anyhow::{Context, Result, bail};
+use muster_shared::names::NodeId;
+use muster_shared::wire::{Assembler, Message};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::channel::{Channel, Reader, Writer, next_known};
+use super::join::unwanted;
+use super::{Event, Reports};
+
+/// A handle on a session, for as long as it lasts.
+#[derive(Clone)]
+pub struct Session {
+    pub channel: Channel,
+    pub(super) flushes: mpsc::Sender<oneshot::Sender<()>>,
+}
+
+impl Session {
+    /// Returns once the coordinator has taken in the reports as they stand now.
+    pub async fn flush(&self) -> Result<()> {
+        let (done, wait) = oneshot::channel();
+        let _ = self.flushes.send(done).await;
+        wait.await.context("the link was lost")
+    }
+}
+
+type Awaited = RefCell<BTreeMap<u64, oneshot::Sender<()>>>;
+
+/// Runs until the session ends, and says why it did.
+pub async fn converse(
+    (reader, writer): (Reader, Writer),
+    node: NodeId,
+    reports: watch::Receiver<Reports>,
+    flushes: mpsc::Receiver<oneshot::Sender<()>>,
+    events: &mpsc::Sender<Event>,
+) -> anyhow::Error {
+    let awaited = Awaited::default();
+    let listening = listen(reader, node, events, &awaited);
+    tokio::pin!(listening);
+    tokio::select! {
+        biased;
+        Err(error) = &mut listening => error,
+        Err(error) = speak(writer, reports, flushes, &awaited) => {
+            // A coordinator that has stopped reading may have said why.
+            match tokio::time::timeout(std::time::Duration::from_secs(1), listening).await {
+                Ok(Err(said)) => said,
+                Err(_) => error,
+            }
+        }
+    }
+}
+
+async fn listen(
+    mut reader: Reader,
+    node: NodeId,
+    events: &mpsc::Sender<Event>,
+    awaited: &Awaited,
+) -> Result<Infallible> {
+    let mut assembler = Assembler::default();
+    while let Some(message) = next_known(&mut reader).await? {
+        let event = match message {
+            Message::Confirmed(number) => {
+                let _ = awaited.borrow_mut().remove(&number).map(|done| done.send(()));
+                None
+            }
+            Message::Retry => Some(Event::Retry),
+            Message::Dismissed(_) | Message::Refused(_) => return Err(unwanted(message)),
+            part => assembler.push(part)?.map(|desired| Event::Desired(node.clone(), Box::new(desired))),
+        };
+        if let Some(event) = event {
+            events.send(event).await.ok().context("the agent is stopping")?;
+        }
+    }
+    bail!("the coordinator ended the session")
+}
+
+async fn speak(
+    mut writer: Writer,
+    mut reports: watch::Receiver<Reports>,
+    mut flushes: mpsc::Receiver<oneshot::Sender<()>>,
+    awaited: &Awaited,
+) -> Result<Infallible> {
+    let (mut sent, mut flush, mut number) = (None, None, 0);
+    loop {
+        let latest = reports.borrow_and_update().clone();
+        let mut messages = news(sent.as_ref(), &latest);
+        sent = Some(latest);
+        if let Some(done) = flush.take() {
+            number += 1;
+            awaited.borrow_mut().insert(number, done);
+            messages.push(Message::Confirm(number));
+        }
+        let frames = messages.into_iter().map(|message| message.encode()).collect::<Result<Vec<_>, _>>()?;
+        writer.write_all(&frames.concat()).await?;
+        drop(frames);
+        tokio::select! {
+            changed = reports.changed() => changed?,
+            Some(done) = flushes.recv() => flush = Some(done),
+        }
+    }
+}
+
+/// The status goes last, because the coordinator judges it in the light of the others.
+fn news(sent: Option<&Reports>, now: &Reports) -> Vec<Message> {
+    let differs = |same: fn(&Reports, &Reports) -> bool| !sent.is_some_and(|sent| same(sent, now));
+    [
+        differs(|a, b| a.facts == b.facts).then(|| Message::Facts(now.facts.clone())),
+        differs(|a, b| a.upgrade == b.upgrade).then(|| Message::Upgrade(now.upgrade.clone())),
+        differs(|a, b| a.sample == b.sample).then(|| Message::Sample(now.sample.clone())),
+        differs(|a, b| a.retries == b.retries && a.status == b.status).then(|| Message::Status((*now.status).clone())),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn everything_is_said_once_and_then_only_what_changed_or_was_asked_for() {
+        let kinds =
+            |sent: Option<&Reports>, now: &Reports| news(sent, now).iter().map(Message::kind).collect::<Vec<_>>();
+        let first = Reports::default();
+        assert_eq!(kinds(None, &first), [30, 33, 31, 32]);
+        assert!(kinds(Some(&first), &first).is_empty());
+        assert_eq!(kinds(Some(&first), &Reports { retries: 1, ..first.clone() }), [32]);
+    }
+}

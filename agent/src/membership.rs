@@ -1,0 +1,146 @@
+//! What ties this machine to a fleet: a token on its way in, an identity, and why it is out.
+
+use anyhow::{Context, Result, bail};
+use muster_shared::blob::Hash;
+use muster_shared::durable::base64_bytes;
+use muster_shared::identity::NodeKey;
+use muster_shared::names::{Endpoint, Hostname, Name, NodeId};
+use muster_shared::token::JoinToken;
+use serde::{Deserialize, Serialize};
+
+use crate::layout::Layout;
+use crate::record::{Record, record};
+
+/// It exists from the first certificate until the node leaves. Installers take it to mean "in some fleet".
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub ca: Hash,
+    /// From the token.
+    pub addresses: Vec<Endpoint>,
+    /// From the last welcome.
+    pub advertised: Vec<Endpoint>,
+    #[serde(with = "base64_bytes")]
+    pub key: Vec<u8>,
+    #[serde(with = "base64_bytes")]
+    pub certificate: Vec<u8>,
+    pub node: NodeId,
+    pub name: Option<Hostname>,
+    pub fleet: Option<Name>,
+}
+
+impl Identity {
+    pub fn all_addresses(&self) -> Vec<Endpoint> {
+        let others = self.advertised.iter().filter(|address| !self.addresses.contains(address));
+        self.addresses.iter().chain(others).cloned().collect()
+    }
+
+    pub fn node_key(&self) -> Result<NodeKey> {
+        NodeKey::from_pkcs8(self.key.clone()).context("identity.json is damaged")
+    }
+}
+
+/// A token that the coordinator has not answered yet.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Application {
+    token: String,
+    /// Empty until the first attempt, so that machines made from one image get different keys.
+    #[serde(with = "base64_bytes")]
+    key: Vec<u8>,
+}
+
+impl Application {
+    pub fn token(&self) -> Result<JoinToken> {
+        self.token.parse().context("join.json is damaged")
+    }
+
+    /// The key is on disk before it is ever shown, so that a join which is cut off costs no second use of the token.
+    pub fn key(&mut self, layout: &Layout) -> Result<NodeKey> {
+        if self.key.is_empty() {
+            self.key = NodeKey::generate()?.pkcs8().to_vec();
+            self.write(layout)?;
+        }
+        NodeKey::from_pkcs8(self.key.clone()).context("join.json is damaged")
+    }
+
+    /// Deletes the token, unless another has taken its place meanwhile.
+    pub fn close(&self, layout: &Layout) -> Result<()> {
+        if Self::read(layout)?.is_some_and(|stored| stored.token == self.token) {
+            layout.forget(Self::FILE)?;
+        }
+        Ok(())
+    }
+}
+
+/// Why the last token was turned down for good.
+#[derive(Serialize, Deserialize)]
+pub struct Rejection {
+    pub reason: String,
+}
+
+/// The node has been removed from its fleet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departure {
+    pub keep_files: bool,
+    /// The files are dealt with, and the identity is gone.
+    pub complete: bool,
+}
+
+record!(Identity, "identity.json");
+record!(Application, "join.json");
+record!(Rejection, "rejection.json");
+record!(Departure, "departure.json");
+
+/// Stores a token for the agent to present.
+pub fn offer(layout: &Layout, token: &JoinToken) -> Result<()> {
+    if let Some(identity) = Identity::read(layout)?
+        && identity.ca != token.ca
+        && Departure::read(layout)?.is_none()
+    {
+        let fleet = identity.fleet.map_or_else(String::new, |fleet| format!(" ({fleet})"));
+        bail!(
+            "this machine belongs to another fleet{fleet} than the token's, and nothing was changed; \
+             to move it, run `muster-agent uninstall` first"
+        );
+    }
+    // The coordinator may already know the key of an earlier attempt.
+    let earlier = Application::read(layout).ok().flatten();
+    let earlier = earlier.filter(|earlier| earlier.token().is_ok_and(|earlier| earlier.ca == token.ca));
+    layout.forget(Rejection::FILE)?;
+    Ok(Application { token: token.reveal(), key: earlier.map(|earlier| earlier.key).unwrap_or_default() }
+        .write(layout)?)
+}
+
+/// Why a machine with no identity and no token is in no fleet.
+pub fn why_idle(layout: &Layout) -> String {
+    let past = match (Rejection::read(layout), Departure::read(layout)) {
+        (Ok(Some(rejection)), _) => format!("the coordinator refused the join token: {}", rejection.reason),
+        (_, Ok(Some(_))) => "this node was removed from its fleet".to_owned(),
+        _ => "this machine has not joined a fleet".to_owned(),
+    };
+    format!("{past}; it needs a token from `muster join-token create`")
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_shared::token::Secret;
+
+    use super::*;
+
+    fn token(ca: u8, secret: u8) -> JoinToken {
+        JoinToken { addresses: vec!["ctl:7447".parse().unwrap()], ca: Hash([ca; 32]), secret: Secret([secret; 16]) }
+    }
+
+    #[test]
+    fn a_second_token_keeps_the_key_only_within_one_fleet() {
+        let root = tempfile::tempdir().unwrap();
+        let layout = Layout::new(Some(root.path().into()));
+        layout.prepare().unwrap();
+        let key_after = |token| {
+            offer(&layout, &token).unwrap();
+            Application::read(&layout).unwrap().unwrap().key(&layout).unwrap().public()
+        };
+        let first = key_after(token(1, 1));
+        assert_eq!(key_after(token(1, 2)), first);
+        assert_ne!(key_after(token(2, 3)), first);
+    }
+}

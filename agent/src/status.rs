@@ -1,0 +1,177 @@
+//! What `muster-agent status` shows.
+
+use std::fmt::{self, Display};
+
+use anyhow::Result;
+use muster_shared::names::{Commit, Hostname, Name, NodeId};
+use muster_shared::report::{CheckState, ResourceState, Status, Upgrade};
+use muster_shared::stamp::Stamp;
+use muster_shared::text::{one_line, roughly};
+use serde::Serialize;
+
+use crate::control::Answer;
+use crate::layout::Layout;
+use crate::link::{LinkState, Reports};
+use crate::membership::{self, Application, Identity};
+use crate::pause;
+use crate::record::Record;
+use crate::steward::Mandate;
+use crate::upgrade::History;
+
+#[derive(Serialize)]
+struct Overview {
+    running: bool,
+    /// Of the agent, not its launcher.
+    pid: Option<u32>,
+    /// Of the running agent; if there is none, of this binary.
+    commit: Commit,
+    version: String,
+    id: Option<NodeId>,
+    name: Option<Hostname>,
+    fleet: Option<Name>,
+    connected: bool,
+    /// The address in use, or why there is no link.
+    link: String,
+    revision: Option<u64>,
+    enforce: Option<bool>,
+    converged: bool,
+    healthy: bool,
+    #[serde(flatten)]
+    status: Status,
+    upgrade: Upgrade,
+}
+
+impl Overview {
+    fn new(layout: &Layout, stamp: &Stamp, link: String, status: Status, upgrade: Upgrade) -> Self {
+        let identity = Identity::read(layout).ok().flatten();
+        let (id, name, fleet) = identity.map(|known| (Some(known.node), known.name, known.fleet)).unwrap_or_default();
+        Self {
+            running: false,
+            pid: None,
+            commit: stamp.commit.clone(),
+            version: stamp.version.clone(),
+            id,
+            name,
+            fleet,
+            connected: false,
+            link,
+            revision: None,
+            enforce: None,
+            converged: false,
+            healthy: false,
+            status,
+            upgrade,
+        }
+    }
+
+    fn answer(self) -> Answer {
+        Answer { text: self.to_string(), json: serde_json::to_value(&self).unwrap_or_default() }
+    }
+}
+
+pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Reports) -> Answer {
+    let (connected, link) = match link {
+        LinkState::Up(session) => (true, format!("connected to {}", session.channel.address)),
+        LinkState::Down(cause) => (false, cause.clone()),
+    };
+    let status = &*reports.status;
+    let has_verdict = status.about.is_some() && status.busy.is_none() && status.failure.is_none();
+    Overview {
+        running: true,
+        pid: Some(std::process::id()),
+        connected,
+        revision: reports.header.as_ref().map(|header| header.revision),
+        enforce: reports.header.as_ref().map(|header| header.enforce),
+        converged: has_verdict && status.resources.iter().all(|resource| resource.state == ResourceState::Converged),
+        healthy: status.checks.iter().all(|check| check.state == CheckState::Passing),
+        ..Overview::new(layout, stamp, link, status.clone(), reports.upgrade.clone())
+    }
+    .answer()
+}
+
+/// What the files tell when no agent is running.
+pub fn of_stopped(layout: &Layout, stamp: &Stamp) -> Result<Answer> {
+    let link = match (Identity::read(layout)?, Application::read(layout)?) {
+        (Some(_), _) => "the agent is not running".to_owned(),
+        (None, Some(_)) => "a token is stored, and the machine joins when the agent starts".to_owned(),
+        (None, None) => membership::why_idle(layout),
+    };
+    let (mandate, failure) =
+        Mandate::read(layout).map_or_else(|error| (None, Some(error.to_string())), |mandate| (mandate, None));
+    let about = mandate.as_ref().map(Mandate::received);
+    let status = Status { about, failure, paused_until: pause::until(layout), ..Status::default() };
+    let upgrade =
+        Upgrade { failed: History::read(layout).ok().flatten().and_then(|past| past.failed), ..Upgrade::default() };
+    let (revision, enforce) = mandate.map(|mandate| (mandate.header.revision, mandate.header.enforce)).unzip();
+    Ok(Overview { revision, enforce, ..Overview::new(layout, stamp, link, status, upgrade) }.answer())
+}
+
+fn row(f: &mut fmt::Formatter<'_>, label: &str, text: impl Display) -> fmt::Result {
+    writeln!(f, "{label:<9}{}", one_line(&text.to_string()))
+}
+
+fn item(f: &mut fmt::Formatter<'_>, state: impl Display, name: impl Display, remark: Option<&str>) -> fmt::Result {
+    let remark = remark.map_or_else(String::new, |remark| format!(": {remark}"));
+    writeln!(f, "  {:<12}{}", state.to_string(), one_line(&format!("{name}{remark}")))
+}
+
+impl Display for Overview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (status, upgrade) = (&self.status, &self.upgrade);
+        match (&self.id, &self.name, &self.fleet) {
+            (Some(id), Some(name), Some(fleet)) => row(f, "node", format_args!("{name} ({id}) of fleet {fleet}"))?,
+            (Some(id), ..) => row(f, "node", id)?,
+            _ => {}
+        }
+        let on_trial = if upgrade.on_trial { ", on trial" } else { "" };
+        match self.running {
+            true => {
+                row(f, "agent", format_args!("running {}, commit {}{on_trial}", self.version, self.commit.short()))?
+            }
+            false => row(f, "agent", "not running")?,
+        }
+        row(f, "link", &self.link)?;
+        if let Some(revision) = self.revision {
+            let standing = match &status.busy {
+                _ if !self.running => "stored",
+                Some(busy) => busy,
+                None if self.converged => "converged",
+                None => "not converged",
+            };
+            let only_reports = if self.enforce == Some(false) { " (enforce = false: changing nothing)" } else { "" };
+            row(f, "state", format_args!("revision {revision}: {standing}{only_reports}"))?;
+        } else if self.connected {
+            row(f, "state", "none yet; the node may be waiting for `muster node approve`")?;
+        }
+        status.failure.iter().try_for_each(|failure| row(f, "failure", failure))?;
+        if let Some(until) = status.paused_until {
+            row(f, "paused", format_args!("for {} more; `muster-agent resume` ends it", roughly(pause::left(until))))?;
+        }
+        upgrade.busy.iter().chain(&upgrade.obstacle).try_for_each(|text| row(f, "upgrade", text))?;
+        if let Some(failed) = &upgrade.failed {
+            row(f, "upgrade", format_args!("{} failed here: {}", failed.commit.short(), failed.cause))?;
+        }
+
+        if !(status.resources.is_empty() && status.checks.is_empty()) {
+            writeln!(f)?;
+        }
+        for resource in &status.resources {
+            let repairs = (resource.repairs > 0).then(|| format!("changes by hand put back: {}", resource.repairs));
+            item(f, resource.state, &resource.key, resource.message.as_deref().or(repairs.as_deref()))?;
+            resource.diff.iter().flat_map(|diff| diff.lines()).try_for_each(|line| writeln!(f, "{:14}{line}", ""))?;
+        }
+        for check in &status.checks {
+            item(f, check.state, format_args!("check:{}", check.name), check.message.as_deref())?;
+        }
+        for vrrp in &status.vrrp {
+            let addresses = vrrp.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            item(
+                f,
+                vrrp.state,
+                format_args!("vrrp:{}", vrrp.instance),
+                Some(addresses.as_str()).filter(|text| !text.is_empty()),
+            )?;
+        }
+        Ok(())
+    }
+}

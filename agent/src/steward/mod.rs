@@ -1,0 +1,314 @@
+//! Decides what the reconciler enforces, and what the node's status says.
+//!
+//! It weighs the stored desired state, its trial, a pause and a dismissal, and works the same with no coordinator.
+
+mod custody;
+mod mandate;
+pub mod probe;
+mod trial;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_shared::blob::Hash;
+use muster_shared::report::{MAX_MESSAGE, ResourceState, Status};
+use muster_shared::text::clip;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
+
+use self::custody::Custody;
+pub use self::mandate::Mandate;
+use self::probe::Question;
+use self::trial::{Seen, Stage, Step};
+use crate::blobs::Blobs;
+use crate::layout::Layout;
+use crate::link::{Event, LinkState, Reports};
+use crate::membership::{Departure, Identity};
+use crate::pause;
+use crate::reconcile::{Mode, Outcome, Target};
+use crate::record::Record;
+use crate::survey::Survey;
+use crate::upgrade::Wish;
+
+/// A pause ends by the wall clock, which may be set while a timer runs.
+const CLOCK_CHECK: Duration = Duration::from_secs(30);
+const DEPARTURE_RETRY: Duration = Duration::from_secs(3);
+const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(3);
+
+/// The steward's ends of the channels to the other parts.
+pub struct Wiring {
+    pub events: mpsc::Receiver<Event>,
+    pub link: watch::Receiver<LinkState>,
+    pub wake_link: Arc<Notify>,
+    pub targets: watch::Sender<Option<Target>>,
+    pub outcomes: watch::Receiver<Outcome>,
+    pub questions: watch::Sender<Option<Question>>,
+    pub answers: mpsc::Receiver<Question>,
+    pub reports: watch::Sender<Reports>,
+    pub wishes: watch::Sender<Wish>,
+    pub survey: Survey,
+}
+
+pub struct Steward {
+    layout: Layout,
+    blobs: Blobs,
+    wiring: Wiring,
+    custody: Custody,
+    paused_until: Option<u64>,
+    departure: Option<Departure>,
+    departed: Option<oneshot::Sender<()>>,
+    /// Why the reconciler cannot run.
+    breakdown: Option<String>,
+    /// Of the last target.
+    serial: u64,
+    retries: u64,
+    /// The blobs that the last collection left.
+    retained: Option<BTreeSet<Hash>>,
+}
+
+impl Steward {
+    /// Sets the first target and the first status, so that both stand before the link is up.
+    pub fn new(layout: Layout, blobs: Blobs, wiring: Wiring) -> Self {
+        let custody = Custody::open(layout.clone(), blobs.clone());
+        let (paused_until, departure) = (pause::until(&layout), Departure::read(&layout).ok().flatten());
+        let mut steward = Self {
+            layout,
+            blobs,
+            wiring,
+            custody,
+            paused_until,
+            departure,
+            departed: None,
+            breakdown: None,
+            serial: 0,
+            retries: 0,
+            retained: None,
+        };
+        if departure.is_some() {
+            steward.custody.abandon();
+        }
+        steward.aim(false);
+        steward.publish();
+        steward
+    }
+
+    /// Why the stored state cannot be read.
+    pub fn failure(&self) -> Option<&str> {
+        self.custody.failure.as_deref()
+    }
+
+    pub async fn run(mut self) -> Result<Infallible> {
+        let mut answer = None;
+        loop {
+            let timers = [self.watch_pause(), self.judge(answer.take()), self.depart(), self.custody.retry_at];
+            self.publish();
+            self.collect();
+            let timer = timers.into_iter().flatten().min();
+            tokio::select! {
+                biased;
+                changed = self.wiring.outcomes.changed() => { changed?; self.breakdown = None; }
+                answered = self.wiring.answers.recv() => answer = answered,
+                event = self.wiring.events.recv() => self.handle(event.context("the link has ended")?).await,
+                changed = self.wiring.link.changed() => changed?,
+                () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {
+                    if self.custody.retry_at.is_some_and(|at| at <= Instant::now()) && self.custody.catch_up().await {
+                        self.aim(false);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn handle(&mut self, event: Event) {
+        match event {
+            Event::Desired(node, desired) => {
+                self.departure = None;
+                if self.custody.receive(node, desired).await {
+                    self.aim(false);
+                }
+            }
+            Event::Retry => {
+                self.retries += 1;
+                self.custody.catch_up().await;
+                if let Some(trial) = self.custody.mandate.as_mut().and_then(|mandate| mandate.trial.as_mut()) {
+                    trial.retry();
+                    self.custody.save_trial();
+                }
+                self.aim(true);
+            }
+            Event::Dismissed(departure, done) => {
+                self.custody.abandon();
+                (self.departure, self.departed) = (Some(departure), Some(done));
+                self.aim(true);
+            }
+            Event::Breakdown(cause) => self.breakdown = Some(cause),
+            Event::Reload(done) => {
+                self.set_pause(pause::until(&self.layout));
+                self.publish();
+                let _ = done.send(());
+            }
+        }
+    }
+
+    /// Gives the reconciler a new target.
+    fn aim(&mut self, retry: bool) {
+        let (resources, mode) = match (self.departure, &self.custody.mandate) {
+            (Some(departure), _) => (Arc::default(), if departure.keep_files { Mode::LetGo } else { Mode::Enforce }),
+            (None, Some(mandate)) => {
+                (mandate.in_force(), if mandate.header.enforce { Mode::Enforce } else { Mode::Observe })
+            }
+            // No desired state is not an empty one.
+            (None, None) => return,
+        };
+        let mode = if mode == Mode::Enforce && self.paused_until.is_some() { Mode::Observe } else { mode };
+        self.serial += 1;
+        self.wiring.targets.send_replace(Some(Target { serial: self.serial, resources, mode, retry }));
+    }
+
+    fn set_pause(&mut self, until: Option<u64>) {
+        if std::mem::replace(&mut self.paused_until, until).is_some() != until.is_some() {
+            tracing::info!("{}", if until.is_some() { "paused" } else { "no longer paused" });
+            self.aim(false);
+        }
+    }
+
+    fn watch_pause(&mut self) -> Option<Instant> {
+        self.set_pause(self.paused_until.filter(|until| !pause::left(*until).is_zero()));
+        self.paused_until.map(|until| Instant::now() + pause::left(until).min(CLOCK_CHECK))
+    }
+
+    /// Moves the trial on, and says when to look again.
+    fn judge(&mut self, mut answer: Option<Question>) -> Option<Instant> {
+        let (question, timer) = loop {
+            let Some(mandate) = &mut self.custody.mandate else { break (None, None) };
+            let (timeout, revision) = (mandate.confirm_timeout(), mandate.header.revision);
+            let Some(trial) = &mut mandate.trial else { break (None, None) };
+            let (changed, applied) = progress(&self.wiring.outcomes.borrow(), self.serial, trial.stage);
+            if self.paused_until.is_some() {
+                trial.suspend();
+                break (None, None);
+            }
+            let question = Question { serial: self.serial, applied, interval: LONGEST_PROBE_INTERVAL.min(timeout / 4) };
+            let (reached, linked) = (answer.take() == Some(question), self.wiring.link.borrow().session().is_some());
+            if reached && !linked {
+                self.wiring.wake_link.notify_one();
+            }
+            match trial.advance(Seen { changed, applied, reached, linked }, timeout, Instant::now()) {
+                Step::Wait(timer) => break (trial.wants_handshakes().then_some(question), timer),
+                Step::Confirmed => {
+                    mandate.confirm();
+                    self.custody.save_trial();
+                }
+                Step::Moved => {
+                    let stage = trial.stage;
+                    if stage != Stage::Resting {
+                        tracing::warn!("{}", trial.describe(revision, timeout));
+                    }
+                    self.custody.save_trial();
+                    if matches!(stage, Stage::Trying | Stage::Undone) {
+                        self.aim(true);
+                    }
+                }
+            }
+        };
+        self.wiring.questions.send_if_modified(|asked| std::mem::replace(asked, question) != question);
+        timer
+    }
+
+    /// Forgets the fleet once a dismissal has been carried out, and says when to try again if that fails.
+    fn depart(&mut self) -> Option<Instant> {
+        let departure = self.departure.filter(|_| self.departed.is_some())?;
+        let has_verdict = {
+            let outcome = self.wiring.outcomes.borrow();
+            outcome.serial == self.serial && outcome.busy.is_none()
+        };
+        if !has_verdict || (self.paused_until.is_some() && !departure.keep_files) {
+            return None;
+        }
+        // Power fails in between: the departure is not marked complete, so all of this is done again.
+        let forgotten =
+            [Mandate::FILE, Identity::FILE].into_iter().try_for_each(|name| self.layout.forget(name).map(drop));
+        if let Err(error) = forgotten.and_then(|()| Ok(Departure { complete: true, ..departure }.write(&self.layout)?))
+        {
+            tracing::error!("{error:#}");
+            return Some(Instant::now() + DEPARTURE_RETRY);
+        }
+        let _ = self.departed.take()?.send(());
+        None
+    }
+
+    fn publish(&mut self) {
+        let outcome = self.wiring.outcomes.borrow().clone();
+        let mandate = self.custody.mandate.as_ref();
+        let is_current = outcome.serial == self.serial;
+        let mut busy =
+            if is_current { outcome.busy.clone() } else { Some("comparing the machine with its desired state".into()) };
+        let mut failure = self.custody.failure.clone();
+        let mut is_settled = is_current && (outcome.applied || self.serial == 0);
+        if let Some(mandate) = mandate
+            && let Some(trial) = &mandate.trial
+        {
+            let text = trial.describe(mandate.header.revision, mandate.confirm_timeout());
+            if trial.stage == Stage::Blamed {
+                failure = failure.or(Some(text));
+            } else if self.paused_until.is_none() {
+                is_settled = false;
+                // Content that cannot be fetched holds a trial open, and must not hide the verdict on the rest.
+                let is_starved = trial.stage == Stage::Trying && !progress(&outcome, self.serial, trial.stage).1;
+                busy = busy.or((!is_starved).then_some(text));
+            }
+        }
+        if let Some(cause) = &self.breakdown {
+            (busy, failure, is_settled) = (None, Some(cause.clone()), true);
+        }
+        // Before the status, so that the coordinator never pairs a new hostname's verdict with the old name.
+        self.wiring.survey.follow(&outcome);
+
+        let Outcome { resources, checks, vrrp, .. } = outcome;
+        let failure = failure.map(|failure| clip(&failure, MAX_MESSAGE));
+        let status = Status {
+            about: self.custody.about(),
+            busy,
+            failure,
+            paused_until: self.paused_until,
+            resources,
+            checks,
+            vrrp,
+        };
+        let holds = mandate.filter(|mandate| mandate.is_understood()).map(Mandate::received);
+        self.wiring.reports.send_if_modified(|reports| {
+            let is_news = *reports.status != status || reports.retries != self.retries;
+            (reports.status, reports.retries, reports.holds) = (Arc::new(status), self.retries, holds);
+            reports.header = mandate.map(|mandate| mandate.header.clone());
+            is_news
+        });
+        let release = mandate.and_then(|mandate| mandate.agent.clone());
+        let wish = Wish { release, paused: self.paused_until.is_some(), is_settled };
+        self.wiring.wishes.send_if_modified(|known| std::mem::replace(known, wish.clone()) != wish);
+    }
+
+    fn collect(&mut self) {
+        let outcome = self.wiring.outcomes.borrow();
+        // Only a verdict tells all that the reconciler needs.
+        if self.serial == 0 || outcome.serial != self.serial || outcome.busy.is_some() {
+            return;
+        }
+        let stored = self.custody.mandate.iter().flat_map(Mandate::contents);
+        let keep: BTreeSet<Hash> = outcome.needs.iter().map(|blob| blob.hash).chain(stored).collect();
+        if self.retained.as_ref() != Some(&keep) {
+            if let Err(error) = self.blobs.retain(&keep) {
+                tracing::warn!("cannot remove old contents: {error}");
+            }
+            self.retained = Some(keep);
+        }
+    }
+}
+
+/// Whether the target has changed the machine, and whether it has no more changes to make.
+fn progress(outcome: &Outcome, serial: u64, stage: Stage) -> (bool, bool) {
+    let is_pending = stage == Stage::Trying && outcome.resources.iter().any(|r| r.state == ResourceState::Pending);
+    (outcome.serial == serial && outcome.changed, outcome.serial == serial && outcome.applied && !is_pending)
+}

@@ -1,0 +1,87 @@
+//! Keeps the facts and the sample in the node's reports fresh.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+
+use crate::facts::{self, Changes, Sampler};
+use crate::layout::Layout;
+use crate::link::Reports;
+use crate::reconcile::Outcome;
+use crate::record::{Record, record};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The addresses that VRRP moves. They are stored, because the first report after a start comes before the
+/// reconciler knows them, and a VIP taken for the node's own address would change what templates render.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Floating {
+    addresses: BTreeSet<IpAddr>,
+}
+
+record!(Floating, "floating.json");
+
+#[derive(Clone)]
+pub struct Survey {
+    layout: Layout,
+    reports: watch::Sender<Reports>,
+    floating: watch::Sender<Floating>,
+}
+
+impl Survey {
+    pub fn new(layout: Layout, reports: watch::Sender<Reports>) -> Self {
+        let floating = watch::Sender::new(Floating::read(&layout).ok().flatten().unwrap_or_default());
+        Self { layout, reports, floating }
+    }
+
+    pub fn follow(&self, outcome: &Outcome) {
+        let known = self.floating.borrow().clone();
+        let mut floating =
+            if outcome.serial > 0 && outcome.busy.is_none() { Floating::default() } else { known.clone() };
+        floating.addresses.extend(outcome.vrrp.iter().flat_map(|instance| &instance.addresses));
+        if floating != known {
+            if let Err(error) = floating.write(&self.layout) {
+                tracing::warn!("{error}");
+            }
+            self.floating.send_replace(floating);
+        }
+        self.refresh();
+    }
+
+    fn refresh(&self) {
+        let floating = Vec::from_iter(self.floating.borrow().addresses.iter().copied());
+        let facts = facts::facts(&self.layout, &floating);
+        self.reports.send_if_modified(|reports| std::mem::replace(&mut reports.facts, facts) != reports.facts);
+    }
+
+    /// Also notices, a little late, whatever has no event of its own.
+    pub async fn sample(&self) -> Infallible {
+        let mut sampler = Sampler::default();
+        loop {
+            let sample = sampler.sample().await;
+            self.reports.send_modify(|reports| reports.sample = sample);
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+            self.refresh();
+        }
+    }
+
+    /// A new address may also be what the link has been waiting for.
+    pub async fn watch_addresses(&self, wake_link: Arc<Notify>) -> Infallible {
+        match Changes::new() {
+            Ok(mut changes) => loop {
+                changes.next().await;
+                self.refresh();
+                wake_link.notify_waiters();
+            },
+            Err(error) => {
+                tracing::warn!("cannot watch this machine's addresses, so changes are reported late: {error}");
+                std::future::pending().await
+            }
+        }
+    }
+}
