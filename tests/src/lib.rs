@@ -16,15 +16,21 @@
 
 mod agent;
 mod build;
+mod candidate;
 mod command;
 mod coordinator;
 pub mod lab;
 mod process;
+mod relay;
+mod stand_in;
 mod wait;
 
 pub use agent::Agent;
 pub use build::{Build, built, copy_executable, repository, restamp};
+pub use candidate::Candidate;
 pub use command::{Ran, run, run_with_input};
 pub use coordinator::{Coordinator, Node};
 pub use process::Process;
+pub use relay::Relay;
+pub use stand_in::{Script, StandIn};
 pub use wait::{PATIENCE, holds_for, wait_for, wait_for_some, wait_within};

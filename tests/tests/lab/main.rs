@@ -2,4 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod harness;
+mod install;
+mod self_rescue;
 mod ssh;
+mod upgrade;

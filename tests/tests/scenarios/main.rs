@@ -2,3 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod harness;
+mod link;
+mod protocol;
+mod self_rescue;
+mod upgrade;
+mod upgrade_faults;

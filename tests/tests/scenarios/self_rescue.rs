@@ -1,0 +1,77 @@
+//! A node that a change has cut off from its coordinator saves itself.
+
+use std::time::Duration;
+
+use muster_tests::{Agent, Build, Coordinator, Relay, holds_for, wait_for};
+
+const RULES: &str = "/etc/firewall";
+
+fn fleet(rules: &str, confirm_timeout: &str) -> String {
+    let rollout = format!("[rollout]\nsoak = '0s'\nconfirm_timeout = '{confirm_timeout}'");
+    format!("name = 'test'\n{rollout}\n[pools.edge]\n[[files]]\npath = '{RULES}'\ncontent = '{rules}'\n")
+}
+
+/// A node whose managed file is its firewall: while that says "closed", no new connection gets through.
+fn behind_firewall() -> (Relay, Coordinator, Agent) {
+    let (relay, coordinator) = Relay::with_coordinator(&Build::current());
+    coordinator.apply(&fleet("open", "60s"));
+    let agent = Agent::join(&coordinator, "edge", "edge-1");
+    let rules = agent.path(RULES);
+    relay.block_new_flows_when(move || std::fs::read(&rules).is_ok_and(|rules| rules == b"closed"));
+    (relay, coordinator, agent)
+}
+
+#[track_caller]
+fn wait_for_rules(agent: &Agent, rules: &str) {
+    wait_for(&format!("the firewall to be {rules}"), || agent.read(RULES).as_deref() == Some(rules));
+}
+
+#[test]
+fn a_change_that_blocks_new_connections_is_undone_and_blamed_although_the_open_one_survives() {
+    let (_relay, coordinator, agent) = behind_firewall();
+    coordinator.try_apply(&fleet("closed", "2s"), &[]).fails(1).says("edge-1").says("cut this node off");
+    assert_eq!(agent.read(RULES).unwrap(), "open");
+    coordinator.apply(&fleet("open, and mended", "60s"));
+    assert_eq!(agent.read(RULES).unwrap(), "open, and mended");
+}
+
+#[test]
+fn a_node_that_loses_power_while_cut_off_still_undoes_the_change() {
+    let (_relay, coordinator, mut agent) = behind_firewall();
+    coordinator.try_apply(&fleet("closed", "5s"), &["--wait", "none"]).ok();
+    wait_for_rules(&agent, "closed");
+    agent.kill();
+    agent.restart_with("");
+    wait_for_rules(&agent, "open");
+    wait_for("the link", || agent.run(&["status", "--json"]).json()["connected"] == true);
+}
+
+#[test]
+fn an_outage_during_the_trial_is_not_blamed_on_the_change() {
+    let (relay, mut coordinator, agent) = behind_firewall();
+    relay.block_new_flows_when(|| true);
+    coordinator.try_apply(&fleet("harmless", "4s"), &["--wait", "none"]).ok();
+    wait_for_rules(&agent, "harmless");
+    coordinator.kill();
+    wait_for_rules(&agent, "open");
+
+    // The worst moment for it to end: the undo seems to have brought the link back.
+    relay.block_new_flows_when(|| false);
+    coordinator.restart();
+    wait_for_rules(&agent, "harmless");
+    coordinator.wait_until_converged(1);
+}
+
+#[test]
+fn an_outage_at_any_other_time_undoes_nothing() {
+    let (_relay, mut coordinator, mut agent) = behind_firewall();
+    coordinator.apply(&fleet("harmless", "2s"));
+    coordinator.kill();
+    let stays = |agent: &Agent| {
+        holds_for(Duration::from_secs(4), "the change stays", || agent.read(RULES).unwrap() == "harmless")
+    };
+    stays(&agent);
+    agent.kill();
+    agent.restart_with("");
+    stays(&agent);
+}
