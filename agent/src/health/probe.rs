@@ -166,3 +166,83 @@ impl ServerCertVerifier for Anyone {
         self.0.clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::thread;
+
+    use rustls::{ServerConfig, ServerConnection};
+
+    use super::*;
+
+    fn serve(answer: impl FnOnce(TcpStream) + Send + 'static) -> Endpoint {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string().parse().unwrap();
+        thread::spawn(move || answer(listener.accept().unwrap().0));
+        address
+    }
+
+    fn reply(mut stream: impl Read + Write, answer: &str) {
+        let head: Vec<_> =
+            BufReader::new(&mut stream).lines().map(Result::unwrap).take_while(|l| !l.is_empty()).collect();
+        assert_eq!(head[0], "GET /up%20now%0D%0A?x=1 HTTP/1.1");
+        stream.write_all(answer.as_bytes()).and_then(|()| stream.flush()).unwrap();
+    }
+
+    fn http(tls: bool, address: Endpoint, status: Option<u16>, seconds: u64) -> String {
+        let probe = Probe::Http { tls, address, path: "/up now\r\n?x=1".into(), status };
+        run(&probe, Duration::from_secs(seconds), &Layout::new(None))
+            .map_or_else(|error| format!("{error:#}"), |()| "ok".into())
+    }
+
+    #[test]
+    fn http_passes_on_the_wanted_status_only() {
+        for (answer, status, ending) in [
+            ("HTTP/1.1 204 No Content\r\n\r\n", None, "ok"),
+            ("HTTP/1.0 302\n\n", None, "ok"),
+            ("HTTP/1.1 503 Busy\r\n\r\n", Some(503), "ok"),
+            ("HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\nHTTP/1.1 500 Oops\r\n\r\n", None, "answered 500"),
+            ("HTTP/1.1 200 OK\r\n\r\n", Some(204), "answered 200, not 204"),
+            ("SSH-2.0-OpenSSH 200\r\n", None, "not HTTP"),
+            ("", None, "no answer"),
+        ] {
+            let result = http(false, serve(move |stream| reply(stream, answer)), status, 60);
+            assert!(result.ends_with(ending), "{answer:?}: {result}");
+        }
+    }
+
+    #[test]
+    fn https_takes_any_certificate_and_both_versions_of_tls() {
+        for version in [&rustls::version::TLS12, &rustls::version::TLS13] {
+            let own = rcgen::generate_simple_self_signed(["other.test".to_owned()]).unwrap();
+            let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+            let config = ServerConfig::builder_with_provider(muster_shared::transport::crypto());
+            let config = config.with_protocol_versions(&[version]).unwrap().with_no_client_auth();
+            let config = config.with_single_cert(vec![own.cert.der().clone()], key.into()).unwrap();
+            let connection = ServerConnection::new(Arc::new(config)).unwrap();
+            let address = serve(|stream| reply(StreamOwned::new(connection, stream), "HTTP/1.1 200 OK\r\n\r\n"));
+            assert_eq!(http(true, address, None, 60), "ok");
+        }
+    }
+
+    #[test]
+    fn a_trickle_does_not_outlast_the_timeout() {
+        let address = serve(|mut stream| {
+            while stream.write_all(b"H").is_ok() {
+                thread::sleep(Duration::from_millis(100));
+            }
+        });
+        assert!(http(false, address, None, 1).ends_with("timed out"));
+    }
+
+    #[test]
+    fn tcp_passes_while_something_listens() {
+        let tcp = |address| run(&Probe::Tcp(address), Duration::from_secs(60), &Layout::new(None));
+        tcp(serve(drop)).unwrap();
+        let bound = tokio::net::TcpSocket::new_v4().unwrap();
+        bound.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let error = tcp(bound.local_addr().unwrap().to_string().parse().unwrap()).unwrap_err();
+        assert!(error.to_string().contains("refused"), "{error}");
+    }
+}

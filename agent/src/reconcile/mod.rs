@@ -11,6 +11,8 @@ mod member;
 mod pass;
 mod schedule;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

@@ -243,3 +243,55 @@ impl Schedule {
         all
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reconcile::Mode;
+    use crate::resources::Stage;
+
+    fn group(key: &str, stage: Stage) -> Arc<Group> {
+        let has_actions = stage != Stage::PlainFile;
+        Arc::new(Group { mode: Mode::Enforce, stage, has_actions, members: vec![(key.to_owned(), Goal::Gone)] })
+    }
+
+    /// The seconds at which one group gets a real attempt, if each ends in `state` and sets off the watcher.
+    fn attempts(stage: Stage, state: ResourceState, repairs: bool, seconds: u64) -> Vec<u64> {
+        let (began, mut schedule, mut times) = (Instant::now(), Schedule::default(), Vec::new());
+        schedule.regroup(vec![group("a", stage)], false, began);
+        for tick in 0..seconds * 100 {
+            let now = began + Duration::from_millis(tick * 10);
+            for (group, attempt) in schedule.start(now).0 {
+                times.extend((attempt != Attempt::Wait).then_some(tick / 100));
+                let repaired = Vec::from_iter(repairs.then(|| "a".to_owned()));
+                let report = Report { statuses: vec![pass::status("a", state, None)], repaired, ..Report::default() };
+                assert!(schedule.finish(&group, report, now));
+                schedule.look_at("a", now);
+            }
+        }
+        times
+    }
+
+    #[test]
+    fn a_failure_is_tried_again_ever_more_slowly_whatever_the_watcher_says() {
+        let times = attempts(Stage::PlainFile, ResourceState::Failed, false, 1200);
+        assert_eq!(times, [0, 2, 6, 14, 30, 62, 126, 254, 510, 810, 1110]);
+    }
+
+    #[test]
+    fn a_fight_over_a_file_slows_down_and_sooner_if_a_service_suffers() {
+        let times = attempts(Stage::TriggeringFile, ResourceState::Converged, true, 200);
+        assert_eq!(times, [0, 0, 0, 0, 1, 3, 7, 15, 31, 63, 123, 183]);
+        let times = attempts(Stage::PlainFile, ResourceState::Converged, true, 60);
+        assert_eq!(times.iter().filter(|second| **second >= 20).count(), 4);
+    }
+
+    #[test]
+    fn a_later_stage_waits_for_an_earlier_one_but_not_for_ever() {
+        let (now, mut schedule) = (Instant::now(), Schedule::default());
+        schedule.regroup(vec![group("file", Stage::PlainFile), group("keepalived", Stage::Keepalived)], false, now);
+        let (started, wake) = schedule.start(now);
+        assert_eq!((started.len(), wake), (1, Some(now + PATIENCE)));
+        assert_eq!(schedule.start(now + PATIENCE).0[0].0.stage, Stage::Keepalived);
+    }
+}
