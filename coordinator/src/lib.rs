@@ -1,1 +1,16 @@
+//! The coordinator and its command line.
+//!
+//! `fleet` reads what the operator wants, `world` holds what is known, `plan` decides, and `engine` carries the
+//! decisions out; none of the last three does I/O. `daemon` ties them to `store`, `links`, `providers` and `api`.
+
+mod api;
+pub mod cli;
+mod daemon;
+mod engine;
+mod fleet;
+mod links;
+mod pki;
+mod plan;
 pub mod providers;
+mod store;
+mod world;

@@ -1,0 +1,96 @@
+//! Routes that plan or change something.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use muster_shared::token::JoinToken;
+use serde::Deserialize;
+
+use super::views::{ApplyRequest, NewToken};
+use super::{Answer, Caller, Shared};
+use crate::engine::{Applied, Proposal, Refusal, TokenRequest};
+use crate::plan::preview::Plan;
+use crate::world::Token;
+
+pub async fn plan(State(daemon): Shared, Caller(author): Caller, Json(proposal): Json<Proposal>) -> Answer<Plan> {
+    let blobs = daemon.blobs.clone();
+    let draft =
+        daemon.engine.read(move |engine, now| engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now));
+    Ok(Json(draft.await??.plan))
+}
+
+pub async fn apply(
+    State(daemon): Shared,
+    Caller(author): Caller,
+    Json(request): Json<ApplyRequest>,
+) -> Answer<Applied> {
+    let (blobs, ApplyRequest { proposal, fingerprint, at_once, allow_destroy }) = (daemon.blobs.clone(), request);
+    let applied = daemon.engine.change(move |engine, now| {
+        let draft = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?;
+        let fleet = &draft.revision.fleet;
+        if !fleet.blobs().all(|blob| blobs.has(blob))
+            || !fleet.secrets().all(|hash| engine.world.secrets.contains_key(&hash))
+        {
+            return Err(Refusal::Conflict(
+                "the coordinator no longer has all the files of this plan; plan again".into(),
+            ));
+        }
+        engine.apply(draft, fingerprint, at_once, allow_destroy, now)
+    });
+    Ok(Json(applied.await??))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Steering {
+    Pause,
+    Resume,
+    Abort,
+    Freeze,
+    Thaw,
+}
+
+pub async fn steer(State(daemon): Shared, Caller(author): Caller, Path(steering): Path<Steering>) -> Answer<()> {
+    let steered = daemon.engine.change(move |engine, now| match steering {
+        Steering::Pause => engine.pause(&author, now),
+        Steering::Resume => engine.resume(&author, now),
+        Steering::Abort => engine.abort(&author, now),
+        Steering::Freeze | Steering::Thaw => {
+            engine.set_frozen(matches!(steering, Steering::Freeze), &author, now);
+            Ok(())
+        }
+    });
+    Ok(Json(steered.await??))
+}
+
+pub async fn approve(State(daemon): Shared, Caller(author): Caller, Path(name): Path<String>) -> Answer<()> {
+    Ok(Json(daemon.engine.change(move |engine, now| engine.approve(&name, &author, now)).await??))
+}
+
+#[derive(Deserialize)]
+pub struct Removal {
+    #[serde(default)]
+    keep_files: bool,
+}
+
+pub async fn remove(
+    State(daemon): Shared,
+    Caller(author): Caller,
+    Path(name): Path<String>,
+    Query(removal): Query<Removal>,
+) -> Answer<()> {
+    Ok(Json(daemon.engine.change(move |engine, now| engine.remove(&name, removal.keep_files, &author, now)).await??))
+}
+
+pub async fn create_token(
+    State(daemon): Shared,
+    Caller(author): Caller,
+    Json(request): Json<TokenRequest>,
+) -> Answer<NewToken> {
+    let secret = daemon.engine.change(move |engine, now| engine.create_token(request, &author, now)).await??;
+    let token = JoinToken { addresses: daemon.addresses.clone(), ca: daemon.authority.fingerprint(), secret };
+    Ok(Json(NewToken { id: Token::id(&secret.hash()), token: token.reveal() }))
+}
+
+pub async fn revoke_token(State(daemon): Shared, Caller(author): Caller, Path(id): Path<String>) -> Answer<()> {
+    Ok(Json(daemon.engine.change(move |engine, now| engine.revoke_token(&id, &author, now)).await??))
+}

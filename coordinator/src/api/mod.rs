@@ -1,0 +1,118 @@
+//! The HTTP API, which is all that the command line speaks.
+
+mod commands;
+mod queries;
+mod show;
+mod uploads;
+pub mod views;
+
+use std::sync::Arc;
+
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, DefaultBodyLimit, FromRequestParts, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post, put};
+use axum::serve::IncomingStream;
+use axum::{Json, Router};
+use muster_shared::text;
+use nix::unistd::{Uid, User};
+use tokio::net::UnixListener;
+
+use crate::daemon::{Daemon, Stopping};
+use crate::engine::Refusal;
+use crate::world::Author;
+
+/// Names the person behind `sudo`. It is believed only from root, who could name anybody anyway.
+pub const SUDO_USER_HEADER: &str = "muster-sudo-user";
+/// The largest JSON request. Blobs are streamed, and have a limit of their own.
+pub const MAX_REQUEST: usize = 256 << 20;
+
+type Shared = State<Arc<Daemon>>;
+type Answer<T> = Result<Json<T>, Failure>;
+
+pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Result<()> {
+    let router = Router::new()
+        .route("/v1/status", get(queries::status))
+        .route("/v1/nodes", get(queries::nodes))
+        .route("/v1/nodes/{name}", get(queries::node).delete(commands::remove))
+        .route("/v1/nodes/{name}/approve", post(commands::approve))
+        .route("/v1/pools", get(queries::pools))
+        .route("/v1/vips", get(queries::vips))
+        .route("/v1/events", get(queries::events))
+        .route("/v1/revisions", get(queries::history))
+        .route("/v1/revisions/{number}/progress", get(queries::progress))
+        .route("/v1/plan", post(commands::plan))
+        .route("/v1/apply", post(commands::apply))
+        .route("/v1/rollout", get(queries::rollout))
+        .route("/v1/rollout/{action}", post(commands::steer))
+        .route("/v1/join-tokens", get(queries::tokens).post(commands::create_token))
+        .route("/v1/join-tokens/{id}", delete(commands::revoke_token))
+        .route("/v1/releases", get(queries::releases).post(uploads::release))
+        .route("/v1/missing-blobs", post(uploads::missing))
+        .route("/v1/blobs/{hash}", put(uploads::blob))
+        .route("/v1/ssh-keys", post(uploads::ssh_key))
+        .fallback(async || {
+            Failure(StatusCode::NOT_FOUND, "this coordinator has no such route; is it an older build?".into())
+        })
+        .layer(DefaultBodyLimit::max(MAX_REQUEST))
+        .with_state(daemon);
+    Ok(axum::serve(listener, router.into_make_service_with_connect_info::<LocalUser>()).await?)
+}
+
+struct Failure(StatusCode, String);
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(views::ErrorView { error: self.1 })).into_response()
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NotFound(why) => Self(StatusCode::NOT_FOUND, why),
+            Refusal::Conflict(why) => Self(StatusCode::CONFLICT, why),
+        }
+    }
+}
+
+impl From<Stopping> for Failure {
+    fn from(stopping: Stopping) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, stopping.to_string())
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+    }
+}
+
+/// Who is at the other end of the Unix socket, as the kernel says.
+#[derive(Clone)]
+struct LocalUser(Option<Uid>);
+
+impl Connected<IncomingStream<'_, UnixListener>> for LocalUser {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().map(|credentials| Uid::from_raw(credentials.uid())))
+    }
+}
+
+/// Whom the audit trail names.
+struct Caller(Author);
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let Some(ConnectInfo(LocalUser(Some(uid)))) = parts.extensions.get().cloned() else {
+            return Err(Failure(StatusCode::FORBIDDEN, "the coordinator cannot tell who is calling".into()));
+        };
+        let name = User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid {uid}"), |user| user.name);
+        let behind_sudo =
+            parts.headers.get(SUDO_USER_HEADER).and_then(|name| name.to_str().ok()).filter(|_| uid.is_root());
+        Ok(Self(behind_sudo.map_or(name, |name| format!("{} (sudo)", text::clip(&text::one_line(name), 64)))))
+    }
+}

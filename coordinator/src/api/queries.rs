@@ -1,0 +1,127 @@
+//! Routes that change nothing.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use serde::Deserialize;
+use tokio::time::{Instant, timeout_at};
+
+use super::views::*;
+use super::{Answer, Shared, show};
+use crate::engine::Refusal;
+use crate::world::Event;
+
+/// How long a request that waits for news is held.
+const LONG_POLL: Duration = Duration::from_secs(20);
+
+pub async fn status(State(daemon): Shared) -> Answer<StatusView> {
+    let coordinator = CoordinatorView {
+        commit: daemon.stamp.commit.clone(),
+        version: daemon.stamp.version.clone(),
+        addresses: daemon.addresses.clone(),
+    };
+    Ok(Json(daemon.engine.read(|engine, _| show::status(engine, coordinator)).await?))
+}
+
+pub async fn nodes(State(daemon): Shared) -> Answer<Vec<NodeView>> {
+    Ok(Json(daemon.engine.read(|engine, _| show::nodes(&engine.world)).await?))
+}
+
+pub async fn node(State(daemon): Shared, Path(name): Path<String>) -> Answer<NodeDetail> {
+    let detail = daemon
+        .engine
+        .read(move |engine, _| engine.node_named(&name).map(|node| show::node_detail(&engine.world, node)));
+    Ok(Json(detail.await??))
+}
+
+pub async fn pools(State(daemon): Shared) -> Answer<Vec<PoolView>> {
+    Ok(Json(daemon.engine.read(|engine, _| show::pools(&engine.world)).await?))
+}
+
+pub async fn vips(State(daemon): Shared) -> Answer<Vec<VipView>> {
+    Ok(Json(daemon.engine.read(|engine, _| show::vips(&engine.world)).await?))
+}
+
+pub async fn tokens(State(daemon): Shared) -> Answer<Vec<TokenView>> {
+    Ok(Json(daemon.engine.read(|engine, now| show::tokens(&engine.world, now)).await?))
+}
+
+pub async fn releases(State(daemon): Shared) -> Answer<Vec<ReleaseView>> {
+    let releases = daemon.engine.read(|engine, _| {
+        engine.world.releases.values().map(|release| show::release(&engine.world, release)).collect()
+    });
+    let mut releases: Vec<ReleaseView> = releases.await?;
+    releases.sort_by_key(|release| release.added_at);
+    Ok(Json(releases))
+}
+
+pub async fn history(State(daemon): Shared) -> Answer<Vec<RolloutView>> {
+    let history = daemon.engine.read(|engine, _| {
+        engine.world.revisions.values().filter_map(|revision| show::rollout(engine, revision)).collect()
+    });
+    Ok(Json(history.await?))
+}
+
+pub async fn rollout(State(daemon): Shared) -> Answer<Option<RolloutView>> {
+    Ok(Json(daemon.engine.read(|engine, _| show::rollout(engine, engine.world.latest()?.0)).await?))
+}
+
+#[derive(Deserialize)]
+pub struct ProgressQuery {
+    /// Wait until the version is another than this.
+    after: Option<u64>,
+    #[serde(default)]
+    all: bool,
+}
+
+pub async fn progress(
+    State(daemon): Shared,
+    Path(number): Path<u64>,
+    Query(query): Query<ProgressQuery>,
+) -> Answer<Progress> {
+    let mut versions = daemon.engine.version();
+    let _ = tokio::time::timeout(LONG_POLL, versions.wait_for(|version| Some(*version) != query.after)).await;
+    let progress = daemon.engine.read(move |engine, _| {
+        let version = *versions.borrow();
+        show::progress(engine, engine.world.revisions.get(&number)?, version, query.all)
+    });
+    Ok(Json(progress.await?.ok_or_else(|| Refusal::NotFound(format!("there is no revision {number}")))?))
+}
+
+#[derive(Deserialize)]
+pub struct EventsQuery {
+    /// Wait for events after this one, and give them all.
+    after: Option<u64>,
+    /// Otherwise, give this many of the latest.
+    limit: Option<usize>,
+    node: Option<String>,
+}
+
+pub async fn events(
+    State(daemon): Shared,
+    Query(EventsQuery { after, limit, node }): Query<EventsQuery>,
+) -> Answer<Vec<Event>> {
+    let (mut versions, deadline) = (daemon.engine.version(), Instant::now() + LONG_POLL);
+    loop {
+        versions.mark_unchanged();
+        let node = node.clone();
+        let events = daemon.engine.read(move |engine, _| {
+            let newer =
+                engine.world.events.range(after.map_or(0, |after| after.saturating_add(1))..).map(|(_, event)| event);
+            let chosen = newer.filter(|event| {
+                node.as_ref()
+                    .is_none_or(|node| event.node.as_ref().is_some_and(|own| own.as_str().eq_ignore_ascii_case(node)))
+            });
+            chosen.rev().take(limit.unwrap_or(usize::MAX)).cloned().collect()
+        });
+        let mut events: Vec<Event> = events.await?;
+        if !events.is_empty()
+            || after.is_none()
+            || !matches!(timeout_at(deadline, versions.changed()).await, Ok(Ok(())))
+        {
+            events.reverse();
+            return Ok(Json(events));
+        }
+    }
+}

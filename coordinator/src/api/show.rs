@@ -1,0 +1,296 @@
+//! Makes the API's views from the world.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use muster_shared::report::{CheckState, VrrpState};
+
+use super::views::*;
+use crate::engine::Engine;
+use crate::plan::claims::{Availability, Survey};
+use crate::plan::standing::{self, ProblemKind, Stage};
+use crate::world::{AgentBinary, Node, Now, Presence, Revision, Token, World};
+
+const MOST_IN_STATUS: usize = 20;
+
+fn node(world: &World, node: &Node) -> NodeView {
+    let (standing, presence) = (standing::standing(world, node), world.seen.presence.get(&node.id));
+    let healthy = presence.is_some_and(Presence::is_healthy);
+    let health_reason = presence.filter(|_| !healthy).map(|presence| {
+        let problems = standing::problems(node, presence).into_iter();
+        let problems = problems.filter(|p| matches!(p.kind, ProblemKind::Check | ProblemKind::Vrrp)).map(|p| p.message);
+        let checks =
+            presence.status.iter().flat_map(|status| &status.checks).filter(|check| check.state == CheckState::Unknown);
+        let undecided = checks
+            .map(|check| format!("check {}: {}", check.name, check.message.as_deref().unwrap_or("no verdict yet")));
+        problems.chain(undecided).next().unwrap_or_else(|| "no report yet".to_owned())
+    });
+    NodeView {
+        id: node.id.clone(),
+        name: node.name.clone(),
+        pool: node.pool.clone(),
+        online: presence.is_some(),
+        healthy,
+        converged: standing.stage == Stage::Converged,
+        state: standing.stage,
+        commit: node.build.as_ref().map(|build| build.commit.clone()),
+        arch: node.build.as_ref().map(|build| build.arch.clone()),
+        address: node.addresses.main(),
+        revision: Some(node.revision).filter(|revision| *revision != 0),
+        reason: Some(standing.reason).filter(|reason| !reason.is_empty()),
+        health_reason,
+    }
+}
+
+pub fn nodes(world: &World) -> Vec<NodeView> {
+    let mut nodes: Vec<_> = world.nodes.values().collect();
+    nodes.sort_by_key(|node| (&node.pool, node.index));
+    nodes.into_iter().map(|each| node(world, each)).collect()
+}
+
+pub fn node_detail(world: &World, shown: &Node) -> NodeDetail {
+    let presence = world.seen.presence.get(&shown.id);
+    let status = presence.and_then(|presence| presence.status.clone()).unwrap_or_default();
+    let its_own = world
+        .events
+        .values()
+        .rev()
+        .filter(|event| event.node.as_ref() == Some(&shown.name) && event.at >= shown.created_at);
+    let mut events: Vec<_> = its_own.take(10).cloned().collect();
+    events.reverse();
+    NodeDetail {
+        node: node(world, shown),
+        index: shown.index,
+        zone: shown.claim.as_ref().and_then(|claim| claim.zone.clone()),
+        machine: shown.claim.as_ref().map(|claim| claim.access.machine()),
+        created_at: shown.created_at,
+        version: shown.build.as_ref().map(|build| build.version.clone()),
+        remote: presence.map(|presence| {
+            std::net::SocketAddr::new(presence.remote.ip().to_canonical(), presence.remote.port()).to_string()
+        }),
+        paused_until: status.paused_until.and_then(|until| Timestamp::from_second(until.try_into().ok()?).ok()),
+        facts: shown.facts.clone(),
+        sample: presence.and_then(|presence| presence.sample.clone()),
+        resources: status.resources,
+        checks: status.checks,
+        vrrp: status.vrrp,
+        events,
+    }
+}
+
+fn count<'a>(nodes: impl IntoIterator<Item = &'a NodeView>) -> Counts {
+    nodes.into_iter().fold(Counts::default(), |counts, node| Counts {
+        total: counts.total + 1,
+        online: counts.online + usize::from(node.online),
+        healthy: counts.healthy + usize::from(node.healthy),
+        converged: counts.converged + usize::from(node.converged),
+    })
+}
+
+fn attention(mut nodes: Vec<NodeView>) -> Vec<NodeView> {
+    nodes.retain(|node| !node.converged || !node.healthy);
+    nodes.sort_by_key(|node| node.state);
+    nodes
+}
+
+pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
+    let (world, survey) = (&engine.world, Survey::new(&engine.world));
+    let nodes = nodes(world);
+    let shortages = world
+        .fleet()
+        .into_iter()
+        .flat_map(|fleet| fleet.racks())
+        .filter_map(|(pool, rack)| survey.shortage(pool, rack));
+    let vips = vips(world).into_iter().filter_map(|vip| Some(format!("VIP {}: {}", vip.name, vip.problem?)));
+    StatusView {
+        coordinator,
+        fleet: world.fleet().map(|fleet| fleet.name.clone()),
+        agent_commit: world.goal().map(|(goal, _)| goal.agent.commit.clone()),
+        frozen_by: world.control.frozen_by.clone(),
+        rollout: world.latest().and_then(|(latest, _)| rollout(engine, latest)),
+        nodes: count(&nodes),
+        attention: attention(nodes).into_iter().take(MOST_IN_STATUS).collect(),
+        problems: shortages.chain(releases_underway(world, None).filter_map(Result::err)).chain(vips).collect(),
+    }
+}
+
+/// The machines that are being released, or why they cannot be. With a revision: only those that it released.
+fn releases_underway(world: &World, revision: Option<u64>) -> impl Iterator<Item = Result<String, String>> {
+    world.machines.iter().filter_map(move |(machine, record)| {
+        let cleanup = record.cleanup.as_ref().filter(|cleanup| revision.is_none() || cleanup.revision == revision)?;
+        Some(match world.seen.visits.get(machine).and_then(|visit| visit.trouble()) {
+            Some(why) => Err(format!("{} has left, but its machine {machine} cannot be released: {why}", cleanup.name)),
+            None => Ok(format!("releasing {machine}")),
+        })
+    })
+}
+
+pub fn pools(world: &World) -> Vec<PoolView> {
+    let (nodes, survey) = (nodes(world), Survey::new(world));
+    let machine = |address: String| {
+        let (state, node, reason) = match survey.availability(&address) {
+            Availability::Claimed(node) => (MachineState::Claimed, Some(node.name.clone()), None),
+            Availability::Releasing => (MachineState::Releasing, None, None),
+            Availability::Unseen | Availability::Free { .. } => (MachineState::Unclaimed, None, None),
+            Availability::Unavailable(why) => (MachineState::Unavailable, None, Some(why)),
+        };
+        MachineView { address, state, node, reason }
+    };
+    let pools = world.fleet().into_iter().flat_map(|fleet| &fleet.pools);
+    pools
+        .map(|(name, pool)| PoolView {
+            name: name.clone(),
+            provider: pool.rack.as_ref().map(|rack| rack.provider.clone()),
+            size: pool.rack.as_ref().map(|rack| rack.size),
+            enforce: pool.enforce,
+            nodes: count(nodes.iter().filter(|node| node.pool == *name)),
+            machines: pool
+                .rack
+                .iter()
+                .flat_map(|rack| &rack.machines)
+                .map(|listed| machine(listed.access.machine()))
+                .collect(),
+            reason: pool.rack.as_ref().and_then(|rack| survey.shortage(name, rack)),
+        })
+        .collect()
+}
+
+pub fn vips(world: &World) -> Vec<VipView> {
+    let mut nodes: Vec<_> = world.nodes.values().filter(|node| !node.virtual_addresses.is_empty()).collect();
+    nodes.sort_by_key(|node| (&node.pool, node.index));
+    let status = |node: &Node| world.seen.presence.get(&node.id)?.status.as_ref();
+    let mut vips: BTreeMap<Vec<IpAddr>, VipView> = BTreeMap::new();
+    let blank = |name: String, addresses: &[IpAddr], router_id| VipView {
+        name,
+        addresses: addresses.to_vec(),
+        router_id,
+        holder: None,
+        peers: Vec::new(),
+        problem: None,
+    };
+    for (node, vrrp) in nodes
+        .iter()
+        .filter_map(|node| Some((node, status(node)?)))
+        .flat_map(|(node, s)| s.vrrp.iter().map(move |v| (node, v)))
+    {
+        let vip = vips
+            .entry(vrrp.addresses.clone())
+            .or_insert_with(|| blank(vrrp.instance.clone(), &vrrp.addresses, vrrp.router_id));
+        vip.peers.push(PeerView { node: node.name.clone(), online: true, state: vrrp.state });
+    }
+    // Of a node that is away, only its addresses are known.
+    for node in nodes.iter().filter(|node| status(node).is_none()) {
+        for address in &node.virtual_addresses {
+            let key =
+                vips.keys().find(|addresses| addresses.contains(address)).cloned().unwrap_or_else(|| vec![*address]);
+            let vip = vips.entry(key).or_insert_with(|| blank(address.to_string(), &[*address], None));
+            if vip.peers.iter().all(|peer| peer.node != node.name) {
+                vip.peers.push(PeerView { node: node.name.clone(), online: false, state: VrrpState::Unknown });
+            }
+        }
+    }
+    for vip in vips.values_mut() {
+        let masters: Vec<_> =
+            vip.peers.iter().filter(|peer| peer.state == VrrpState::Master).map(|peer| &peer.node).collect();
+        match &masters[..] {
+            [only] => vip.holder = Some((*only).clone()),
+            [] if vip.peers.iter().any(|peer| peer.state == VrrpState::Unknown) => {}
+            [] => vip.problem = Some("no peer is master".to_owned()),
+            several => vip.problem = Some(format!("{} peers say that they are master", several.len())),
+        }
+    }
+    vips.into_values().collect()
+}
+
+pub fn rollout(engine: &Engine, revision: &Revision) -> Option<RolloutView> {
+    let world = &engine.world;
+    let rollout = world.rollouts.get(&revision.number)?;
+    let is_latest = world.latest().is_some_and(|(latest, _)| latest.number == revision.number);
+    let members = world.transit.wave.iter().filter(|_| is_latest).flat_map(|wave| wave.members.keys());
+    let mut in_flight: Vec<_> = members.filter_map(|id| Some(world.nodes.get(id)?.name.clone())).collect();
+    in_flight.sort();
+    let returning = world.nodes.values().filter(|node| is_latest && node.revision > world.goal_of(node));
+    Some(RolloutView {
+        revision: revision.number,
+        state: rollout.state,
+        summary: revision.summary.clone(),
+        author: revision.author.clone(),
+        agent_commit: revision.agent.commit.clone(),
+        created_at: revision.created_at,
+        ended_at: rollout.ended_at,
+        message: rollout.message.clone(),
+        waves: rollout.waves_begun,
+        nodes: world.nodes.values().filter(|node| node.revision == revision.number).count(),
+        in_flight,
+        returning: returning.count(),
+        waiting_for: engine.wait.as_ref().filter(|_| is_latest).map(ToString::to_string),
+    })
+}
+
+pub fn progress(engine: &Engine, revision: &Revision, version: u64, all: bool) -> Option<Progress> {
+    let (world, survey) = (&engine.world, Survey::new(&engine.world));
+    let (mut machine_work, mut machine_failures) = (Vec::new(), Vec::new());
+    for (pool, rack) in
+        world.fleet().into_iter().flat_map(|fleet| fleet.racks()).filter(|(_, rack)| survey.lack(rack) > 0)
+    {
+        match survey.shortage(pool, rack) {
+            Some(shortage) => machine_failures.push(shortage),
+            None if world.control.frozen_by.is_some() => machine_work.push(crate::plan::wait::Wait::Frozen.to_string()),
+            None => machine_work.push(format!("claiming {} for pool {pool}", survey.lack(rack))),
+        }
+    }
+    for release in releases_underway(world, Some(world.control.pools_from)) {
+        release.map_or_else(|why| machine_failures.push(why), |work| machine_work.push(work));
+    }
+    let nodes = nodes(world);
+    let counts = count(&nodes);
+    let mut states = BTreeMap::new();
+    nodes.iter().for_each(|node| *states.entry(node.state).or_default() += 1);
+    let mut attention = attention(nodes);
+    if !all {
+        attention.dedup_by_key(|node| node.state);
+    }
+    Some(Progress {
+        version,
+        rollout: rollout(engine, revision)?,
+        nodes: counts,
+        machine_work,
+        machine_failures,
+        states,
+        attention,
+    })
+}
+
+/// Those that somebody could still join with.
+pub fn tokens(world: &World, now: Now) -> Vec<TokenView> {
+    let open = world
+        .tokens
+        .iter()
+        .filter(|(_, token)| token.node.is_none() && token.uses_left > 0 && token.expires_at > now.wall);
+    let view = |(hash, token): (_, &Token)| {
+        let Token { pool, author, expires_at, uses_left, name, needs_approval, .. } = token.clone();
+        TokenView { id: Token::id(hash), pool, author, expires_at, uses_left, name, needs_approval }
+    };
+    let mut tokens: Vec<_> = open.map(view).collect();
+    tokens.sort_by_key(|token| token.expires_at);
+    tokens
+}
+
+pub fn release(world: &World, AgentBinary { stamp, blob, added_at, failed }: &AgentBinary) -> ReleaseView {
+    ReleaseView {
+        commit: stamp.commit.clone(),
+        version: stamp.version.clone(),
+        arch: stamp.arch.clone(),
+        hash: blob.hash,
+        size: blob.size,
+        added_at: *added_at,
+        wanted: world.goal().is_some_and(|(goal, _)| goal.agent.binaries.get(&stamp.arch) == Some(blob)),
+        nodes: world
+            .nodes
+            .values()
+            .filter(|node| node.build.as_ref().is_some_and(|build| build.binary == blob.hash))
+            .count(),
+        failed: failed.clone(),
+    }
+}

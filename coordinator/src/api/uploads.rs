@@ -1,0 +1,70 @@
+//! Routes that take in the contents that a fleet file names, and agent binaries.
+
+use anyhow::Context;
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use muster_shared::blob::{self, Blob, Hash};
+use muster_shared::stamp::Stamp;
+use muster_shared::text;
+use tokio::task::block_in_place;
+
+use super::views::ReleaseView;
+use super::{Answer, Caller, Failure, Shared, show};
+use crate::world::Secret;
+
+const CANNOT_STORE: &str = "the coordinator cannot store the file";
+
+fn bad_request(why: impl ToString) -> Failure {
+    Failure(StatusCode::BAD_REQUEST, why.to_string())
+}
+
+pub async fn missing(State(daemon): Shared, Json(mut blobs): Json<Vec<Blob>>) -> Answer<Vec<Blob>> {
+    block_in_place(|| blobs.retain(|blob| !daemon.blobs.renew(*blob)));
+    Ok(Json(blobs))
+}
+
+pub async fn blob(State(daemon): Shared, Path(hash): Path<Hash>, body: Body) -> Answer<Blob> {
+    let mut upload = daemon.blobs.upload().context(CANNOT_STORE)?;
+    let (mut chunks, mut size) = (body.into_data_stream(), 0);
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(bad_request)?;
+        size += chunk.len() as u64;
+        if size > blob::MAX_BLOB {
+            return Err(bad_request(format!("it is larger than {}", text::bytes(blob::MAX_BLOB))));
+        }
+        block_in_place(|| upload.write(&chunk)).context(CANNOT_STORE)?;
+    }
+    if upload.so_far().hash != hash {
+        return Err(bad_request("it changed while it was being read; try again"));
+    }
+    Ok(Json(block_in_place(|| upload.finish()).context(CANNOT_STORE)?))
+}
+
+pub async fn ssh_key(State(daemon): Shared, key: Bytes) -> Answer<Hash> {
+    let (hash, sealed) = (Hash::of(&key), daemon.vault.seal(&key)?);
+    let stored = daemon.engine.change(move |engine, now| {
+        if !engine.world.secrets.contains_key(&hash) {
+            engine.world.secrets.insert(hash, Secret { sealed, added_at: now.wall });
+        }
+    });
+    stored.await?;
+    Ok(Json(hash))
+}
+
+pub async fn release(State(daemon): Shared, Caller(author): Caller, binary: Bytes) -> Answer<Option<ReleaseView>> {
+    let stamp = Stamp::of_agent(&binary).map_err(bad_request)?;
+    let blob = block_in_place(|| daemon.blobs.put(&binary)).context(CANNOT_STORE)?;
+    let added = daemon.engine.change(move |engine, now| {
+        engine.add_release(stamp, blob, &author, now);
+        engine
+            .world
+            .releases
+            .values()
+            .find(|release| release.blob == blob)
+            .map(|release| show::release(&engine.world, release))
+    });
+    Ok(Json(added.await?))
+}

@@ -1,0 +1,216 @@
+//! What the API answers, and so what `--json` prints. Fields are only ever added.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use muster_shared::blob::Hash;
+use muster_shared::names::{Arch, Commit, Endpoint, Hostname, Name, NodeId};
+use muster_shared::report::{CheckStatus, Facts, ResourceStatus, Sample, VrrpState, VrrpStatus};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Proposal;
+use crate::plan::standing::Stage;
+use crate::world::{Author, Event, RolloutState};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorView {
+    pub error: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ApplyRequest {
+    pub proposal: Proposal,
+    /// Of the plan that was agreed to. Without it, whatever the plan is now is applied.
+    pub fingerprint: Option<Hash>,
+    pub at_once: bool,
+    pub allow_destroy: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StatusView {
+    pub coordinator: CoordinatorView,
+    pub fleet: Option<Name>,
+    /// The commit that agents should run.
+    pub agent_commit: Option<Commit>,
+    pub frozen_by: Option<Author>,
+    pub rollout: Option<RolloutView>,
+    pub nodes: Counts,
+    /// The first nodes that are not both converged and healthy, the worst first.
+    pub attention: Vec<NodeView>,
+    /// What is wrong with pools, machines and VIPs.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CoordinatorView {
+    pub commit: Commit,
+    pub version: String,
+    pub addresses: Vec<Endpoint>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub total: usize,
+    pub online: usize,
+    pub healthy: usize,
+    pub converged: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NodeView {
+    pub id: NodeId,
+    pub name: Hostname,
+    pub pool: Name,
+    pub online: bool,
+    pub healthy: bool,
+    pub converged: bool,
+    pub state: Stage,
+    pub commit: Option<Commit>,
+    pub arch: Option<Arch>,
+    pub address: Option<IpAddr>,
+    pub revision: Option<u64>,
+    /// Why it is not converged.
+    pub reason: Option<String>,
+    /// Why it is online and not healthy.
+    pub health_reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeDetail {
+    #[serde(flatten)]
+    pub node: NodeView,
+    pub index: u32,
+    pub zone: Option<Name>,
+    /// Its machine in a static pool.
+    pub machine: Option<String>,
+    pub created_at: Timestamp,
+    pub version: Option<String>,
+    /// Where its link comes from.
+    pub remote: Option<String>,
+    pub paused_until: Option<Timestamp>,
+    pub facts: Option<Facts>,
+    pub sample: Option<Sample>,
+    pub resources: Vec<ResourceStatus>,
+    pub checks: Vec<CheckStatus>,
+    pub vrrp: Vec<VrrpStatus>,
+    /// Its latest.
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PoolView {
+    pub name: Name,
+    pub provider: Option<Name>,
+    pub size: Option<usize>,
+    pub enforce: bool,
+    pub nodes: Counts,
+    pub machines: Vec<MachineView>,
+    /// Why it cannot reach its size.
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MachineView {
+    pub address: String,
+    pub state: MachineState,
+    pub node: Option<Hostname>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MachineState {
+    Claimed,
+    Releasing,
+    /// Not claimed by this fleet. Whether it is free is found out when it is needed.
+    Unclaimed,
+    Unavailable,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct VipView {
+    /// The name of the VRRP instance.
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub router_id: Option<u8>,
+    /// Set if exactly one peer says that it is master.
+    pub holder: Option<Hostname>,
+    pub peers: Vec<PeerView>,
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PeerView {
+    pub node: Hostname,
+    pub online: bool,
+    pub state: VrrpState,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RolloutView {
+    pub revision: u64,
+    pub state: RolloutState,
+    pub summary: String,
+    pub author: Author,
+    pub agent_commit: Commit,
+    pub created_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    /// Why it was stopped.
+    pub message: Option<String>,
+    /// How many waves have begun.
+    pub waves: u32,
+    /// How many nodes are on this revision.
+    pub nodes: usize,
+    /// The rest is set for the latest revision only. The nodes that are changing now:
+    pub in_flight: Vec<Hostname>,
+    /// How many nodes have yet to leave this revision, after it was stopped.
+    pub returning: usize,
+    pub waiting_for: Option<String>,
+}
+
+/// What `apply` waits on.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub version: u64,
+    pub rollout: RolloutView,
+    pub nodes: Counts,
+    /// What machines are being claimed or released.
+    pub machine_work: Vec<String>,
+    /// Pools that cannot reach their size, and machines that cannot be released.
+    pub machine_failures: Vec<String>,
+    /// How many nodes are in each state.
+    pub states: std::collections::BTreeMap<Stage, usize>,
+    /// Nodes that are not both converged and healthy: a few of each state, or all if asked.
+    pub attention: Vec<NodeView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TokenView {
+    pub id: String,
+    pub pool: Name,
+    pub author: Author,
+    pub expires_at: Timestamp,
+    pub uses_left: u32,
+    pub name: Option<Hostname>,
+    pub needs_approval: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NewToken {
+    pub id: String,
+    pub token: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReleaseView {
+    pub commit: Commit,
+    pub version: String,
+    pub arch: Arch,
+    pub hash: Hash,
+    pub size: u64,
+    pub added_at: Timestamp,
+    pub wanted: bool,
+    /// How many nodes run it.
+    pub nodes: usize,
+    pub failed: Option<String>,
+}

@@ -1,0 +1,170 @@
+//! `init`, `check`, `plan`, `apply` and `rollback`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use muster_shared::durable::Stored;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::arguments::{Manner, Patience};
+use super::client::Client;
+use super::output::{self, Colour, counted, remark, say, say_in, some_of};
+use super::{Usage, progress};
+use crate::api::views::ApplyRequest;
+use crate::engine::{Applied, Proposal};
+use crate::fleet::{self, Bundle};
+use crate::plan::preview::{Action, Plan};
+
+/// What `plan --out` writes. The contents that it names wait at the coordinator.
+#[derive(Serialize, Deserialize)]
+struct SavedPlan {
+    proposal: Proposal,
+    plan: Plan,
+}
+
+impl Stored for SavedPlan {
+    const FORMAT: u32 = 1;
+}
+
+pub fn init(path: &Path) -> Result<()> {
+    let written = File::create_new(path).and_then(|mut file| file.write_all(include_bytes!("starter.toml")));
+    written.with_context(|| format!("cannot create {}", path.display()))?;
+    say(format!("Wrote {0}. Edit it, then run `muster apply {0}`.", path.display()));
+    Ok(())
+}
+
+fn load(path: &Path) -> Result<Bundle> {
+    let bundle = fleet::load(path)?;
+    if !bundle.warnings.is_empty() {
+        remark(format!("{}\n", bundle.warnings));
+    }
+    Ok(bundle)
+}
+
+pub fn check(path: &Path, as_json: bool) -> Result<()> {
+    let fleet = load(path)?.fleet;
+    let (pools, resources) = (fleet.pools.len(), fleet.entries.len());
+    output::show(as_json, &json!({ "fleet": fleet.name, "pools": pools, "resources": resources }), |_| {
+        say(format!(
+            "{} is valid: fleet {}, {}, {}.",
+            path.display(),
+            fleet.name,
+            counted(pools, "pool"),
+            counted(resources, "resource")
+        ));
+    })
+}
+
+/// Reads a fleet file, and gives the coordinator all that it names.
+async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal)> {
+    let bundle = load(path)?;
+    let client = Client::new(state_dir)?;
+    client.upload(&bundle).await?;
+    Ok((client, Proposal::Fleet(Box::new(bundle.fleet))))
+}
+
+/// Says whether there are changes.
+pub async fn plan(state_dir: Option<&Path>, path: &Path, out: Option<&Path>, as_json: bool) -> Result<bool> {
+    let (client, proposal) = propose(state_dir, path).await?;
+    let plan: Plan = client.post(&["plan"], &proposal).await?;
+    output::show(as_json, &plan, print_plan)?;
+    let changes = !plan.changes.is_empty();
+    if let Some(out) = out {
+        SavedPlan { proposal, plan }.save(out)?;
+    }
+    Ok(changes)
+}
+
+pub async fn apply_file(state_dir: Option<&Path>, path: &Path, manner: &Manner, as_json: bool) -> Result<()> {
+    let (client, proposal) = propose(state_dir, path).await?;
+    apply(&client, proposal, None, manner, as_json).await
+}
+
+pub async fn apply_saved(client: &Client, path: &Path, manner: &Manner, as_json: bool) -> Result<()> {
+    let saved = SavedPlan::load(path)
+        .map_err(|error| Usage(format!("{error}\nnext:  `muster plan --out FILE` saves a plan")))?;
+    let SavedPlan { proposal, plan } = saved.ok_or_else(|| Usage(format!("there is no file {}", path.display())))?;
+    apply(client, proposal, Some(plan), manner, as_json).await
+}
+
+pub async fn apply(
+    client: &Client,
+    proposal: Proposal,
+    mut agreed: Option<Plan>,
+    manner: &Manner,
+    as_json: bool,
+) -> Result<()> {
+    if !manner.yes {
+        if as_json || !io::stdin().is_terminal() {
+            bail!(Usage("there is no terminal to ask on, so nothing was applied\nnext:  add --yes".into()));
+        }
+        let present: Plan = client.post(&["plan"], &proposal).await?;
+        // A saved plan that has gone stale is refused below, with no question.
+        if agreed.as_ref().is_none_or(|saved| saved.fingerprint == present.fingerprint) {
+            print_plan(&present);
+            if !present.changes.is_empty() && !confirm()? {
+                bail!("nothing was applied");
+            }
+            agreed = Some(present);
+        }
+    }
+    let fingerprint = agreed.map(|plan| plan.fingerprint);
+    let request = ApplyRequest { proposal, fingerprint, at_once: manner.at_once, allow_destroy: manner.allow_destroy };
+    let Applied { plan, revision } = client.post(&["apply"], &request).await?;
+    if manner.yes && !as_json {
+        print_plan(&plan);
+    }
+    if manner.wait == Patience::None {
+        let accepted = json!({ "revision": revision, "plan": plan });
+        return output::show(as_json, &accepted, |_| {
+            say(format!("Revision {revision} is accepted; `muster rollout status` follows it."))
+        });
+    }
+    let outcome = progress::wait(client, revision, manner, as_json).await?;
+    if as_json {
+        output::json(
+            &json!({ "revision": revision, "plan": plan, "progress": outcome.progress, "error": outcome.failure }),
+        )?;
+    } else {
+        outcome.print();
+    }
+    outcome.failure.map_or(Ok(()), |failure| bail!(failure))
+}
+
+fn confirm() -> Result<bool> {
+    write!(io::stderr(), "\nApply this? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+fn print_plan(plan: &Plan) {
+    for change in &plan.changes {
+        let (mark, colour) = match change.action {
+            Action::Add => ('+', Colour::Green),
+            Action::Change => ('~', Colour::Yellow),
+            Action::Remove => ('-', Colour::Red),
+            Action::Hold => ('!', Colour::Red),
+        };
+        let nodes = if change.nodes.is_empty() { String::new() } else { format!("  on {}", some_of(&change.nodes)) };
+        let warning = if change.destroys { "  (cannot be undone; needs --allow-destroy)" } else { "" };
+        say_in(Some(colour), format!("{mark} {}{nodes}{warning}", change.subject));
+        change.details.iter().for_each(|detail| say(format!("    {detail}")));
+        change.diff.iter().for_each(|diff| output::diff(diff, "    "));
+    }
+    plan.warnings.iter().for_each(|warning| remark(format!("warning: {warning}")));
+    let count = |action| plan.changes.iter().filter(|change| change.action == action).count();
+    let held = match count(Action::Hold) {
+        0 => String::new(),
+        held => format!(", {held} held back"),
+    };
+    match (count(Action::Add), count(Action::Change), count(Action::Remove)) {
+        _ if plan.changes.is_empty() => say(format!("No changes to fleet {}.", plan.fleet)),
+        (add, change, remove) => {
+            say(format!("\nPlan for fleet {}: {add} to add, {change} to change, {remove} to remove{held}.", plan.fleet))
+        }
+    }
+}

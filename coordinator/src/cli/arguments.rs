@@ -1,0 +1,222 @@
+//! The commands and their flags.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use muster_shared::names::{Endpoint, Hostname, Name};
+use muster_shared::transport::DEFAULT_PORT;
+
+/// Keeps a fleet of Linux machines in the state that one file describes.
+///
+/// Exit status: 0 done; 1 failed or timed out; 2 wrong usage or an invalid fleet file; 3 `plan --exit-code` found
+/// changes.
+#[derive(Parser)]
+#[command(name = "muster")]
+pub struct Arguments {
+    /// The coordinator's state directory, which then also holds its socket [default: /var/lib/muster]
+    #[arg(long, global = true, env = "MUSTER_STATE_DIR", value_name = "DIR", display_order = 100)]
+    pub state_dir: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true, display_order = 101)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the coordinator; an empty state directory is set up
+    Serve {
+        /// The UDP address for agents [default: port 7447 of every address]
+        #[arg(long, value_name = "ADDR", env = "MUSTER_LISTEN", value_parser = listen_address)]
+        listen: Option<SocketAddr>,
+        /// Where agents find the coordinator; may be repeated [default: the addresses that it listens on]
+        #[arg(long, value_name = "HOST:PORT", env = "MUSTER_ADVERTISE", value_delimiter = ',')]
+        advertise: Vec<Endpoint>,
+    },
+    /// Write a commented starter fleet file
+    Init {
+        #[arg(default_value = "fleet.toml")]
+        fleet: PathBuf,
+    },
+    /// Validate a fleet file; needs no coordinator and contacts nothing
+    Check {
+        #[arg(default_value = "fleet.toml")]
+        fleet: PathBuf,
+    },
+    /// Show what applying a fleet file would change
+    Plan {
+        #[arg(default_value = "fleet.toml")]
+        fleet: PathBuf,
+        /// Exit with 3 if there are changes
+        #[arg(long)]
+        exit_code: bool,
+        /// Save the plan for `apply --plan`
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Show the plan, ask, carry it out, and wait for the fleet to converge
+    Apply {
+        #[arg(default_value = "fleet.toml")]
+        fleet: PathBuf,
+        /// Apply a plan that `plan --out` saved
+        #[arg(long, value_name = "FILE", conflicts_with = "fleet")]
+        plan: Option<PathBuf>,
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// Apply what an earlier revision said, as a new revision
+    Rollback {
+        /// [default: the last one that went out whole before the latest]
+        revision: Option<u64>,
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// Show the fleet at a glance, and what is wrong with it
+    Status,
+    /// List the nodes
+    Nodes {
+        /// Only those of this pool
+        #[arg(long)]
+        pool: Option<Name>,
+    },
+    /// Show, approve or remove one node
+    #[command(subcommand)]
+    Node(NodeCommand),
+    /// List the pools, or the machines of one
+    Pools {
+        pool: Option<Name>,
+        /// Only the machines that are claimed
+        #[arg(long, requires = "pool")]
+        claimed: bool,
+    },
+    /// List the VRRP instances, with their holders and peers
+    Vips,
+    /// List the revisions, and what came of each
+    History,
+    /// Show the audit trail
+    Events {
+        /// Go on printing events as they happen; with --json, one object a line
+        #[arg(long, short)]
+        follow: bool,
+        /// Only those about this node
+        #[arg(long)]
+        node: Option<String>,
+        /// How many of the latest to show
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Watch or steer the rollout of the latest revision
+    #[command(subcommand)]
+    Rollout(RolloutCommand),
+    /// Let no wave begin, and no machine be claimed or released, until `thaw`
+    Freeze,
+    /// End a freeze
+    Thaw,
+    /// Make, list or revoke the tokens that machines join with
+    #[command(subcommand)]
+    JoinToken(TokenCommand),
+    /// Register or list agent binaries
+    #[command(subcommand)]
+    Release(ReleaseCommand),
+    /// Run a coordinator and three confined agents through a short tour
+    Demo,
+}
+
+#[derive(Args, Clone)]
+pub struct Manner {
+    /// Do not ask; needed without a terminal
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Which nodes to wait for
+    #[arg(long, value_enum, default_value = "online")]
+    pub wait: Patience,
+    /// How long to wait; the rollout goes on afterwards
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+    /// No waves and no soak; only VRRP peers still go one at a time
+    #[arg(long)]
+    pub at_once: bool,
+    /// Allow what cannot be undone
+    #[arg(long)]
+    pub allow_destroy: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Patience {
+    /// New machines, and nodes that are online
+    Online,
+    /// Offline nodes too
+    All,
+    None,
+}
+
+#[derive(Subcommand)]
+pub enum NodeCommand {
+    /// Show all that is known of a node, with diffs if it only reports
+    Show { name: String },
+    /// Let in a node whose token requires approval
+    Approve { name: String },
+    /// Shut a node out at once; it puts back what was there before Muster
+    Remove {
+        name: String,
+        /// Leave its files, hostname and keepalived as they are
+        #[arg(long)]
+        keep_files: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum RolloutCommand {
+    /// Show where it stands, and what it waits for
+    Status,
+    /// Begin no further wave
+    Pause,
+    /// Let a paused rollout go on, or try a halted or aborted one again
+    Resume,
+    /// Stop it, and take the nodes that it has reached back
+    Abort,
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Print a new token
+    Create {
+        /// The pool to join, which must have no provider
+        #[arg(long)]
+        pool: Name,
+        /// How long it is valid
+        #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+        ttl: Duration,
+        /// How many machines can join with it
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        uses: u32,
+        /// Give the node this hostname
+        #[arg(long)]
+        name: Option<Hostname>,
+        /// The node gets nothing before `muster node approve`
+        #[arg(long)]
+        approve: bool,
+    },
+    /// List the tokens that can still be used
+    List,
+    /// Make a token useless; nodes that have joined with it stay
+    Revoke { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum ReleaseCommand {
+    /// Register an agent binary; its commit and architecture are read from it
+    Add { binary: PathBuf },
+    /// List the agent binaries that the coordinator has
+    List,
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let bare = || text.parse().map(|ip| SocketAddr::new(ip, DEFAULT_PORT));
+    text.parse()
+        .or_else(|_| bare())
+        .map_err(|_| "write an IP address and a port, like 0.0.0.0:7447 or [::]:7447".to_owned())
+}

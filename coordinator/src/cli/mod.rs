@@ -1,0 +1,216 @@
+//! The `muster` command.
+
+mod apply;
+mod arguments;
+mod client;
+mod demo;
+mod output;
+mod progress;
+mod tables;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, FromArgMatches};
+use muster_shared::names::Name;
+use muster_shared::stamp::Stamp;
+use reqwest::Method;
+
+use crate::api::views::*;
+use crate::engine::{Proposal, TokenRequest};
+use crate::world::Event;
+use crate::{daemon, fleet};
+use arguments::{Arguments, Command, NodeCommand, ReleaseCommand, RolloutCommand, TokenCommand};
+use client::Client;
+use output::{remark, say, show};
+
+/// The command was given wrongly, and nothing was done.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+pub fn main(stamp: Stamp) -> ExitCode {
+    let version: &str = format!("{} ({}, {})", stamp.version, stamp.commit, stamp.arch).leak();
+    let arguments = Arguments::from_arg_matches(&Arguments::command().version(version).get_matches())
+        .unwrap_or_else(|error| error.exit());
+    let mut runtime = match arguments.command {
+        Command::Serve { .. } => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(run(arguments, stamp));
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        let invalid = error.is::<fleet::Invalid>();
+        remark(if invalid { error.to_string() } else { format!("error: {error:#}") });
+        ExitCode::from(if invalid || error.is::<Usage>() { 2 } else { 1 })
+    })
+}
+
+async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) -> Result<ExitCode> {
+    let client = || Client::new(state_dir.as_deref());
+    match command {
+        Command::Serve { listen, advertise } => {
+            muster_shared::logging::start_logging();
+            daemon::serve(daemon::Options { state_dir, listen, advertise }, stamp).await?;
+        }
+        Command::Demo => demo::run().await?,
+        Command::Init { fleet } => apply::init(&fleet)?,
+        Command::Check { fleet } => apply::check(&fleet, json)?,
+        Command::Plan { fleet, exit_code, out } => {
+            if apply::plan(state_dir.as_deref(), &fleet, out.as_deref(), json).await? && exit_code {
+                return Ok(ExitCode::from(3));
+            }
+        }
+        Command::Apply { plan: Some(saved), manner, .. } => {
+            apply::apply_saved(&client()?, &saved, &manner, json).await?
+        }
+        Command::Apply { fleet, manner, .. } => apply::apply_file(state_dir.as_deref(), &fleet, &manner, json).await?,
+        Command::Rollback { revision, manner } => {
+            apply::apply(&client()?, Proposal::Rollback(revision), None, &manner, json).await?
+        }
+        Command::Status => show(json, &client()?.get(&["status"]).await?, tables::status)?,
+        Command::Nodes { pool } => nodes(&client()?, pool, json).await?,
+        Command::Node(command) => node(&client()?, command, json).await?,
+        Command::Pools { pool, claimed } => pools(&client()?, pool, claimed, json).await?,
+        Command::Vips => show(json, &client()?.get::<Vec<_>>(&["vips"]).await?, |vips| tables::vips(vips))?,
+        Command::History => {
+            show(json, &client()?.get::<Vec<_>>(&["revisions"]).await?, |history| tables::history(history))?
+        }
+        Command::Events { follow, node, limit } => events(&client()?, follow, node, limit, json).await?,
+        Command::Rollout(command) => rollout(&client()?, command, json).await?,
+        Command::Freeze => steer(&client()?, "freeze", "The fleet is frozen; `muster thaw` lets it go on.").await?,
+        Command::Thaw => steer(&client()?, "thaw", "The fleet is not frozen.").await?,
+        Command::JoinToken(command) => token(&client()?, command, json).await?,
+        Command::Release(ReleaseCommand::Add { binary }) => add_release(&client()?, &binary, json).await?,
+        Command::Release(ReleaseCommand::List) => {
+            show(json, &client()?.get::<Vec<_>>(&["releases"]).await?, |all| tables::releases(all))?
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn pool(client: &Client, name: &Name) -> Result<PoolView> {
+    let pools: Vec<PoolView> = client.get(&["pools"]).await?;
+    pools
+        .into_iter()
+        .find(|pool| pool.name == *name)
+        .with_context(|| format!("there is no pool {name}; `muster pools` lists them"))
+}
+
+async fn nodes(client: &Client, only: Option<Name>, json: bool) -> Result<()> {
+    let mut nodes: Vec<NodeView> = client.get(&["nodes"]).await?;
+    if let Some(name) = only {
+        let pool = pool(client, &name).await?;
+        nodes.retain(|node| node.pool == pool.name);
+    }
+    show(json, &nodes, |nodes| tables::nodes(nodes))
+}
+
+async fn pools(client: &Client, only: Option<Name>, claimed: bool, json: bool) -> Result<()> {
+    let Some(name) = only else {
+        return show(json, &client.get::<Vec<_>>(&["pools"]).await?, |pools| tables::pools(pools));
+    };
+    let mut pool = pool(client, &name).await?;
+    pool.machines.retain(|machine| !claimed || machine.state == MachineState::Claimed);
+    show(json, &pool, |pool| match pool.provider {
+        Some(_) => tables::machines(&pool.machines),
+        None => say(format!("Machines join pool {name} with a token; `muster nodes --pool {name}` lists them.")),
+    })
+}
+
+async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
+    match command {
+        NodeCommand::Show { name } => show(json, &client.get(&["nodes", &name]).await?, tables::node)?,
+        NodeCommand::Approve { name } => {
+            client.post::<()>(&["nodes", &name, "approve"], &()).await?;
+            remark(format!("{name} is approved."));
+        }
+        NodeCommand::Remove { name, keep_files } => {
+            client
+                .send::<()>(client.request(Method::DELETE, &["nodes", &name])?.query(&[("keep_files", keep_files)]))
+                .await?;
+            remark(format!("{name} is removed."));
+        }
+    }
+    Ok(())
+}
+
+async fn steer(client: &Client, action: &str, done: &str) -> Result<()> {
+    client.post::<()>(&["rollout", action], &()).await?;
+    remark(done);
+    Ok(())
+}
+
+async fn rollout(client: &Client, command: RolloutCommand, json: bool) -> Result<()> {
+    match command {
+        RolloutCommand::Status => {}
+        RolloutCommand::Pause => client.post(&["rollout", "pause"], &()).await?,
+        RolloutCommand::Resume => client.post(&["rollout", "resume"], &()).await?,
+        RolloutCommand::Abort => client.post(&["rollout", "abort"], &()).await?,
+    }
+    show(json, &client.get::<Option<_>>(&["rollout"]).await?, |rollout| tables::rollout(rollout.as_ref()))
+}
+
+async fn events(client: &Client, follow: bool, node: Option<String>, limit: usize, json: bool) -> Result<()> {
+    use std::io::Write;
+
+    let request = || Ok::<_, anyhow::Error>(client.request(Method::GET, &["events"])?.query(&[("node", &node)]));
+    // With --limit 0, one event is still needed to know where to go on from.
+    let mut events: Vec<Event> = client.send(request()?.query(&[("limit", limit.max(follow.into()))])).await?;
+    if !follow {
+        return show(json, &events, |events| events.iter().for_each(tables::event));
+    }
+    let mut after = events.last().map_or(0, |event| event.id);
+    events.truncate(limit);
+    loop {
+        for event in &events {
+            let line = if json { serde_json::to_string(event)? } else { tables::event_line(event) };
+            if writeln!(std::io::stdout(), "{}", muster_shared::text::printable(&line)).is_err() {
+                return Ok(());
+            }
+        }
+        events = client.send(request()?.query(&[("after", after)])).await?;
+        after = events.last().map_or(after, |event| event.id);
+    }
+}
+
+async fn token(client: &Client, command: TokenCommand, json: bool) -> Result<()> {
+    match command {
+        TokenCommand::Create { pool, ttl, uses, name, approve } => {
+            let request = TokenRequest { pool, ttl_seconds: ttl.as_secs(), uses, name, needs_approval: approve };
+            show(json, &client.post(&["join-tokens"], &request).await?, |new: &NewToken| say(&new.token))
+        }
+        TokenCommand::List => {
+            show(json, &client.get::<Vec<_>>(&["join-tokens"]).await?, |tokens| tables::tokens(tokens))
+        }
+        TokenCommand::Revoke { id } => {
+            client.send::<()>(client.request(Method::DELETE, &["join-tokens", &id])?).await?;
+            remark(format!("Token {id} is revoked."));
+            Ok(())
+        }
+    }
+}
+
+async fn add_release(client: &Client, path: &Path, json: bool) -> Result<()> {
+    let add = async {
+        anyhow::ensure!(
+            std::fs::metadata(path)?.len() <= crate::api::MAX_REQUEST as u64,
+            "it is too large for an agent"
+        );
+        client.send::<ReleaseView>(client.request(Method::POST, &["releases"])?.body(std::fs::read(path)?)).await
+    };
+    let release = add.await.with_context(|| format!("cannot add {}", path.display()))?;
+    show(json, &release, |release| {
+        let commit = release.commit.short();
+        let next = if release.wanted {
+            "It is the wanted one.".to_owned()
+        } else {
+            format!("[agent] commit = \"{commit}\" asks for it.")
+        };
+        say(format!("Added agent {commit} for {}. {next}", release.arch));
+    })
+}

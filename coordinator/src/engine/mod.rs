@@ -1,0 +1,264 @@
+//! Carries out the planner's decisions on the world, and says what must happen outside it.
+//!
+//! The engine does no I/O and reads no clock. Its owner feeds it what happened, calls [`Engine::tick`], stores what
+//! [`World::take_writes`] gives, and only then carries out the [`Effect`]s and answers anybody. So nothing is ever
+//! acknowledged or attempted that a crash could make the coordinator forget.
+
+mod admission;
+mod collect;
+mod machines;
+mod reports;
+mod revise;
+#[cfg(test)]
+mod tests;
+mod waves;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_shared::blob::Hash;
+use muster_shared::desired::{Generation, Header};
+use muster_shared::names::{Commit, Name, NodeId};
+use muster_shared::report::Received;
+use muster_shared::wire::Dismissal;
+
+pub use admission::{Admission, TokenRequest};
+pub use machines::{Errand, Job, JobResult};
+pub use reports::Report;
+pub use revise::{Applied, Proposal};
+
+use crate::plan::change::Change;
+use crate::plan::naming::Register;
+use crate::plan::render::{Member, Rendered, Renderer};
+use crate::plan::wait::Wait;
+use crate::world::{Expected, Node, Now, RolloutState, World};
+
+/// Something to do once the world has been stored.
+#[derive(Debug)]
+pub enum Effect {
+    /// `header` is `None` if the node has this state already, and only needs leave to fetch its blobs.
+    Assign {
+        session: u64,
+        state: Arc<Rendered>,
+        header: Option<Header>,
+    },
+    Retry {
+        session: u64,
+    },
+    /// Ends a session: because its node was removed, or because it has a newer one.
+    End {
+        session: u64,
+        dismissal: Option<Dismissal>,
+    },
+    Visit(Box<Job>),
+    /// See [`crate::store::blobs::Blobs::collect`].
+    Collect {
+        used: BTreeSet<Hash>,
+        spent: BTreeSet<Hash>,
+    },
+}
+
+/// Why a request was turned down. Nothing has changed.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+}
+
+pub struct Engine {
+    pub world: World,
+    /// The coordinator's own.
+    pub commit: Commit,
+    /// The fingerprint of the fleet's CA.
+    ca: Hash,
+    /// What the rollout is waiting for.
+    pub wait: Option<Wait>,
+    register: Register,
+    renderer: Renderer,
+    /// The desired state of each managed node.
+    outputs: BTreeMap<NodeId, Arc<Rendered>>,
+    /// The nodes whose desired state depends on each pool's members.
+    readers: BTreeMap<Name, BTreeSet<NodeId>>,
+    /// What its goal would change on each node that is not on it.
+    changes: BTreeMap<NodeId, Change>,
+    /// Nodes to render and send again.
+    stale: BTreeSet<NodeId>,
+    machines_due: Option<Duration>,
+    /// The nodes that have not called since the start have been marked offline.
+    grace_over: bool,
+    generations: u64,
+    effects: Vec<Effect>,
+}
+
+impl Engine {
+    pub fn start(mut world: World, commit: Commit, ca: Hash) -> Self {
+        world.control.update(|control| {
+            control.epoch = control.epoch.max(1);
+            control.starts += 1;
+        });
+        world.seen.by_key = world.nodes.values().filter_map(|node| Some((node.key?, node.id.clone()))).collect();
+        let mut renderer = Renderer::default();
+        for node in world.nodes.values() {
+            renderer.observe(&node.id, Some(node));
+        }
+        Self {
+            commit,
+            ca,
+            wait: None,
+            register: Register::of(world.nodes.values()),
+            renderer,
+            outputs: BTreeMap::new(),
+            readers: BTreeMap::new(),
+            changes: BTreeMap::new(),
+            stale: world.nodes.keys().cloned().collect(),
+            machines_due: Some(Duration::ZERO),
+            grace_over: false,
+            generations: world.control.starts << 32,
+            effects: Vec::new(),
+            world,
+        }
+    }
+
+    /// Does all that can be done now, and says when to be called again if nothing happens before.
+    pub fn tick(&mut self, now: Now) -> Option<Duration> {
+        let grace = self.end_grace(now);
+        let rollout = loop {
+            if self.machines_due.is_some_and(|due| due <= now.up) {
+                self.tend_machines(now);
+            }
+            self.refresh(now);
+            match self.advance(now) {
+                std::ops::ControlFlow::Continue(()) => self.review_machines(),
+                std::ops::ControlFlow::Break(wake) if self.machines_due.is_none_or(|due| due > now.up) => break wake,
+                std::ops::ControlFlow::Break(_) => {}
+            }
+        };
+        [grace, rollout, self.machines_due].into_iter().flatten().min()
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    fn review_machines(&mut self) {
+        self.machines_due = Some(Duration::ZERO);
+    }
+
+    /// The only way in which a node's record changes, so that all that derives from it follows.
+    fn replace_node(&mut self, id: &NodeId, new: Option<Node>) {
+        let old = self.world.nodes.get(id);
+        if old == new.as_ref() {
+            return;
+        }
+        if let Some(old) = old {
+            self.register.remove(old);
+            old.key.and_then(|key| self.world.seen.by_key.remove(&key));
+        }
+        let inputs = |node: &Node| (Member::of(node), node.revision, node.is_managed(), node.build.clone());
+        if old.map(inputs) != new.as_ref().map(inputs) {
+            self.stale.insert(id.clone());
+        }
+        for pool in self.renderer.observe(id, new.as_ref()) {
+            self.stale.append(&mut self.readers.remove(&pool).unwrap_or_default());
+        }
+        match new {
+            Some(node) => {
+                self.register.add(&node);
+                self.world.seen.by_key.extend(node.key.map(|key| (key, id.clone())));
+                self.world.nodes.insert(id.clone(), node);
+            }
+            None => drop(self.world.nodes.remove(id)),
+        }
+    }
+
+    fn update_node(&mut self, id: &NodeId, change: impl FnOnce(&mut Node)) {
+        if let Some(mut node) = self.world.nodes.get(id).cloned() {
+            change(&mut node);
+            self.replace_node(id, Some(node));
+        }
+    }
+
+    /// Some nodes have a new goal.
+    fn reconsider_all(&mut self) {
+        let behind = |node: &&Node| self.changes.contains_key(&node.id) || node.revision != self.world.goal_of(node);
+        let behind: Vec<_> = self.world.nodes.values().filter(behind).map(|node| node.id.clone()).collect();
+        self.stale.extend(behind);
+    }
+
+    fn refresh(&mut self, now: Now) {
+        while let Some(id) = self.stale.pop_first() {
+            self.changes.remove(&id);
+            let Some(node) = self.world.nodes.get(&id).filter(|node| node.is_managed()) else {
+                self.outputs.remove(&id);
+                continue;
+            };
+            let stable = self.world.control.stable;
+            if node.revision == 0 && stable != 0 {
+                self.update_node(&id, |node| node.revision = stable);
+                continue;
+            }
+            let Some(revision) = self.world.revisions.get(&node.revision) else { continue };
+            let output = Arc::new(self.renderer.render(revision, &Member::of(node)));
+            let mut reads = output.reads.clone();
+            let goal = self.world.revisions.get(&self.world.goal_of(node)).filter(|goal| goal.number != node.revision);
+            if let Some((goal, build)) = goal.zip(node.build.as_ref()) {
+                let renamed = self.register.renamed(node, &goal.fleet);
+                let prospect = self.renderer.render(goal, &Member::of(renamed.as_ref().unwrap_or(node)));
+                self.changes.insert(id.clone(), Change::between(&output, &prospect, build));
+                reads.extend(prospect.reads);
+            }
+            for pool in reads {
+                self.readers.entry(pool).or_default().insert(id.clone());
+            }
+            self.assign(&id, &output, now);
+            self.outputs.insert(id, output);
+        }
+    }
+
+    /// Sends a node its desired state, unless it has it.
+    fn assign(&mut self, id: &NodeId, state: &Arc<Rendered>, now: Now) {
+        let (Some(node), Some(presence)) = (self.world.nodes.get(id), self.world.seen.presence.get(id)) else { return };
+        let digest = state.digest();
+        let held = match &presence.expected {
+            Some(expected) if expected.received.digest == digest => return,
+            Some(_) => None,
+            None => presence.held.filter(|held| held.digest == digest),
+        };
+        // A node that missed a change which has been given up since must not get it now, outside any wave.
+        let given_up = self
+            .world
+            .rollouts
+            .get(&node.revision)
+            .is_some_and(|rollout| rollout.state.was_stopped() || rollout.state == RolloutState::Superseded);
+        let given_up = given_up || node.revision > self.world.goal_of(node);
+        if given_up && presence.expected.is_none() && held.is_none() && !self.world.is_in_wave(id) {
+            return;
+        }
+        self.generations += 1;
+        let generation = Generation { epoch: self.world.control.epoch, counter: self.generations };
+        let header = held.is_none().then(|| Header {
+            generation,
+            digest,
+            revision: node.revision,
+            enforce: state.enforce,
+            confirm_timeout: state.confirm_timeout,
+        });
+        self.effects.push(Effect::Assign { session: presence.session, state: state.clone(), header });
+        if let Some(presence) = self.world.seen.presence.get_mut(id) {
+            presence.expected = Some(Expected {
+                received: held.unwrap_or(Received { generation, digest }),
+                agent: state.agent.clone(),
+            });
+            presence.stirred_at = now.up;
+        }
+    }
+
+    pub fn node_named(&self, typed: &str) -> Result<&Node, Refusal> {
+        self.world
+            .find_node(typed)
+            .ok_or_else(|| Refusal::NotFound(format!("there is no node {typed:?}; `muster nodes` lists them")))
+    }
+}

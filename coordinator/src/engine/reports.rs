@@ -1,0 +1,240 @@
+//! Sessions, and what nodes say in them. This is where a node's text is made harmless.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use muster_shared::identity::PublicKey;
+use muster_shared::names::{Endpoint, NodeId};
+use muster_shared::report::{self, CheckState, Facts, Sample, Status, Upgrade};
+use muster_shared::wire::{self, Greeting, Welcome};
+use muster_shared::{diff, text};
+
+use super::{Admission, Effect, Engine};
+use crate::pki::NODE_CERTIFICATE_LIFE;
+use crate::world::{Absence, Addresses, Build, EventKind, Node, Now, Presence, START_GRACE};
+
+/// The most addresses, disks or VRRP instances that are kept of one node.
+const MOST_ITEMS: usize = 1024;
+
+#[derive(Debug)]
+pub enum Report {
+    Facts(Facts),
+    Sample(Sample),
+    Status(Status),
+    Upgrade(Upgrade),
+}
+
+fn tame(text: &mut String, most: usize) {
+    *text = text::clip(&text::one_line(&text::clip(text, most)), most);
+}
+
+fn tame_message(message: &mut Option<String>) {
+    message.iter_mut().for_each(|message| tame(message, report::MAX_MESSAGE));
+}
+
+impl Report {
+    /// Leaves no control character and no second line in any text but a diff, and bounds every size.
+    pub fn tamed(mut self) -> Self {
+        match &mut self {
+            Self::Facts(Facts { hostname, os, os_id, os_version, kernel, boot_id, addresses, .. }) => {
+                addresses.truncate(MOST_ITEMS);
+                let interfaces = addresses.iter_mut().map(|address| &mut address.interface);
+                [hostname, os, os_id, os_version, kernel, boot_id]
+                    .into_iter()
+                    .chain(interfaces)
+                    .for_each(|text| tame(text, 200));
+            }
+            Self::Sample(sample) => {
+                sample.disks.truncate(MOST_ITEMS);
+                sample.disks.iter_mut().for_each(|disk| tame(&mut disk.mount, 200));
+                sample.load = sample.load.map(|load| if load.is_finite() { load } else { 0.0 });
+            }
+            Self::Status(status) => {
+                [&mut status.busy, &mut status.failure].into_iter().for_each(tame_message);
+                status.resources.truncate(2 * wire::MAX_RESOURCES);
+                for resource in &mut status.resources {
+                    tame(&mut resource.key, 4096);
+                    tame_message(&mut resource.message);
+                    resource.diff =
+                        resource.diff.as_deref().map(|diff| text::printable(&text::clip(diff, diff::MAX_OUTPUT)));
+                }
+                status.checks.truncate(wire::MAX_RESOURCES);
+                status.checks.iter_mut().for_each(|check| tame_message(&mut check.message));
+                status.vrrp.truncate(MOST_ITEMS);
+                for vrrp in &mut status.vrrp {
+                    tame(&mut vrrp.instance, 200);
+                    vrrp.addresses.truncate(MOST_ITEMS);
+                }
+            }
+            Self::Upgrade(upgrade) => {
+                [&mut upgrade.busy, &mut upgrade.obstacle].into_iter().for_each(tame_message);
+                upgrade.failed.iter_mut().for_each(|failed| tame(&mut failed.cause, report::MAX_MESSAGE));
+            }
+        }
+        self
+    }
+}
+
+impl Engine {
+    /// `addresses` are the coordinator's own.
+    pub fn connect(
+        &mut self,
+        key: PublicKey,
+        (session, remote): (u64, SocketAddr),
+        greeting: Greeting,
+        addresses: Vec<Endpoint>,
+        now: Now,
+    ) -> Admission<Welcome> {
+        let node = self.world.seen.by_key.get(&key).and_then(|id| self.world.nodes.get(id)).cloned();
+        let (Some(node), Some(fleet)) = (node, self.world.fleet().map(|fleet| fleet.name.clone())) else {
+            return self.turn_away(
+                key,
+                wire::Refusal { reason: "the coordinator does not know this node".into(), permanent: false },
+            );
+        };
+        let Greeting { commit, mut version, arch, binary, holds } = greeting;
+        tame(&mut version, 64);
+        if let Some(old) = node.build.as_ref().filter(|old| old.binary != binary) {
+            let message = format!("runs agent {}, after {}", commit.short(), old.commit.short());
+            self.world.record(now, EventKind::Upgrade, None, Some(&node.name), &message);
+        } else if node.absence.is_some() {
+            self.world.record(now, EventKind::Link, None, Some(&node.name), "online");
+        }
+        self.update_node(&node.id, |node| {
+            (node.build, node.absence) = (Some(Build { commit, version, arch, binary }), None)
+        });
+
+        let presence = Presence {
+            session,
+            remote,
+            connected_at: now.up,
+            stirred_at: now.up,
+            vrrp_changed_at: now.up,
+            held: holds,
+            expected: None,
+            retrying: false,
+            status: None,
+            upgrade: Upgrade::default(),
+            sample: None,
+        };
+        if let Some(old) = self.world.seen.presence.insert(node.id.clone(), presence) {
+            self.effects.push(Effect::End { session: old.session, dismissal: None });
+        }
+        self.stale.insert(node.id.clone());
+        if let Some(claim) = &node.claim {
+            self.world
+                .seen
+                .visits
+                .entry(claim.access.machine())
+                .and_modify(|visit| (visit.finding, visit.failures) = (None, 0));
+            self.review_machines();
+        }
+        let age = node.certified_at.and_then(|at| Duration::try_from(now.wall.duration_since(at)).ok());
+        let renew = age.is_some_and(|age| age > NODE_CERTIFICATE_LIFE / 2);
+        Admission::Admitted(Welcome { node: node.id, name: node.name, fleet, addresses, renew })
+    }
+
+    /// `planned`: the agent is only switching binaries, which is no event.
+    pub fn disconnect(&mut self, id: &NodeId, session: u64, why: &str, planned: bool, now: Now) {
+        if self.world.seen.presence.get(id).is_some_and(|presence| presence.session == session) {
+            self.world.seen.presence.remove(id);
+            self.world.seen.lost_at.insert(id.clone(), now.up);
+            self.mark_absent(id, why, planned, now);
+        }
+    }
+
+    fn mark_absent(&mut self, id: &NodeId, why: &str, planned: bool, now: Now) {
+        let why = text::clip(&text::one_line(why), 200);
+        if let Some(name) = self.world.nodes.get(id).filter(|_| !planned).map(|node| node.name.clone()) {
+            self.world.record(now, EventKind::Link, None, Some(&name), &format!("offline: {why}"));
+        }
+        self.update_node(id, |node| node.absence = Some(Absence { since: now.wall, why }));
+        self.review_machines();
+    }
+
+    /// Once every node has had time to call, those that have not are offline. Says when that will be.
+    pub(super) fn end_grace(&mut self, now: Now) -> Option<Duration> {
+        if now.up < START_GRACE {
+            return Some(START_GRACE);
+        }
+        if !std::mem::replace(&mut self.grace_over, true) {
+            let is_missing = |node: &&Node| {
+                node.build.is_some() && node.absence.is_none() && !self.world.seen.presence.contains_key(&node.id)
+            };
+            for id in self.world.nodes.values().filter(is_missing).map(|node| node.id.clone()).collect::<Vec<_>>() {
+                self.mark_absent(&id, "not heard from since the coordinator started", false, now);
+            }
+        }
+        None
+    }
+
+    /// Takes a [`Report::tamed`] report.
+    pub fn report(&mut self, id: &NodeId, session: u64, report: Report, now: Now) {
+        let Some(presence) = self.world.seen.presence.get_mut(id).filter(|presence| presence.session == session) else {
+            return;
+        };
+        let Some(node) = self.world.nodes.get(id) else { return };
+        match report {
+            Report::Sample(sample) => presence.sample = Some(sample),
+            Report::Upgrade(upgrade) => presence.upgrade = upgrade,
+            Report::Facts(facts) => {
+                let listed = node.claim.as_ref().and_then(|claim| claim.access.host.parse::<IpAddr>().ok());
+                let known =
+                    [listed, node.addresses.private, node.addresses.public, Some(presence.remote.ip().to_canonical())];
+                let addresses = Addresses::choose(&facts, &known.into_iter().flatten().collect::<Vec<_>>());
+                // A machine that is between two leases has not stopped having an address.
+                let addresses = if addresses.main().is_some() { addresses } else { node.addresses };
+                self.update_node(id, |node| (node.facts, node.addresses) = (Some(facts), addresses));
+            }
+            Report::Status(status) => {
+                let old = presence.status.take();
+                let events = old.as_ref().map(|old| transitions(old, &status)).unwrap_or_default();
+                if old.is_none_or(|old| old.vrrp != status.vrrp) {
+                    presence.vrrp_changed_at = now.up;
+                }
+                let virtual_addresses = status.vrrp.iter().flat_map(|vrrp| vrrp.addresses.iter().copied()).collect();
+                // An agent that has just started has not looked at keepalived yet.
+                let knows_vrrp = status.busy.is_none() || !status.vrrp.is_empty();
+                let (name, has_peers) = (node.name.clone(), !node.virtual_addresses.is_empty());
+                let vrrp_moved = knows_vrrp && node.virtual_addresses != virtual_addresses;
+                (presence.status, presence.retrying) = (Some(status), false);
+
+                for (kind, message) in events {
+                    self.world.record(now, kind, None, Some(&name), &message);
+                }
+                if vrrp_moved {
+                    self.update_node(id, |node| node.virtual_addresses = virtual_addresses);
+                }
+                if has_peers {
+                    // A leaving peer may have been waiting for this one.
+                    self.review_machines();
+                }
+            }
+        }
+    }
+}
+
+/// What is worth remembering about the step from one status to the next.
+fn transitions(old: &Status, new: &Status) -> Vec<(EventKind, String)> {
+    const MOST: usize = 20;
+    let repairs: std::collections::HashMap<_, _> =
+        old.resources.iter().filter(|r| r.repairs > 0).map(|r| (&r.key, r.repairs)).collect();
+    let repaired = new.resources.iter().filter(|new| new.repairs > repairs.get(&new.key).copied().unwrap_or(0));
+    let repaired =
+        repaired.map(|resource| (EventKind::Repair, format!("{} was changed on the node, and put back", resource.key)));
+
+    let failing: std::collections::HashSet<_> =
+        old.checks.iter().filter(|c| c.state == CheckState::Failing).map(|c| &c.name).collect();
+    let checks = new.checks.iter().filter_map(|check| match (failing.contains(&check.name), check.state) {
+        (false, CheckState::Failing) => {
+            Some(format!("check {} fails: {}", check.name, check.message.as_deref().unwrap_or_default()))
+        }
+        (true, CheckState::Passing) => Some(format!("check {} passes again", check.name)),
+        _ => None,
+    });
+
+    let moved =
+        new.vrrp.iter().filter(|new| old.vrrp.iter().any(|old| old.instance == new.instance && old.state != new.state));
+    let moved = moved.map(|vrrp| (EventKind::Vrrp, format!("VRRP instance {} is now {}", vrrp.instance, vrrp.state)));
+    moved.chain(checks.map(|message| (EventKind::Check, message))).chain(repaired).take(MOST).collect()
+}

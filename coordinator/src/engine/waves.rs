@@ -1,0 +1,240 @@
+//! Carries out the rollout's decisions, and the commands that steer it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use muster_shared::names::NodeId;
+
+use super::{Engine, Refusal};
+use crate::plan::rollout::{self, Decision};
+use crate::plan::wave::{class_of, lane_of};
+use crate::world::{Author, EventKind, Now, RolloutState, Setback, Traveller, Wave};
+
+impl Engine {
+    /// Takes one step, or says when the next may be possible.
+    pub(super) fn advance(&mut self, now: Now) -> ControlFlow<Option<Duration>> {
+        self.wait = None;
+        match rollout::decide(&self.world, &self.changes, now) {
+            Decision::Idle => return ControlFlow::Break(None),
+            Decision::Wait(wait, wake) => {
+                self.wait = Some(wait);
+                return ControlFlow::Break(wake.filter(|wake| *wake > now.up));
+            }
+            Decision::Relabel(nodes) => nodes.iter().for_each(|id| self.move_to_goal(id, now)),
+            Decision::Begin(wave) => self.begin(wave, now),
+            Decision::Soak => self.world.seen.soak_began = Some(now.up),
+            Decision::Pass(proof) => self.pass(&proof, now),
+            Decision::Fail { node, why, blames_release } => self.fail(&node, why, blames_release, now),
+            Decision::Finish => self.finish(now),
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn move_to_goal(&mut self, id: &NodeId, now: Now) {
+        if let Some(goal) = self.world.nodes.get(id).map(|node| self.world.goal_of(node)) {
+            self.move_to(id, goal, now);
+        }
+    }
+
+    fn move_to(&mut self, id: &NodeId, number: u64, now: Now) {
+        let (Some(node), Some(revision)) = (self.world.nodes.get(id), self.world.revisions.get(&number)) else {
+            return;
+        };
+        let old_name = node.name.clone();
+        let mut moved = self.register.renamed(node, &revision.fleet).unwrap_or_else(|| node.clone());
+        moved.revision = number;
+        if moved.name != old_name {
+            self.world.record(now, EventKind::Membership, None, Some(&moved.name), &format!("renamed from {old_name}"));
+        }
+        self.replace_node(id, Some(moved));
+    }
+
+    fn set_wave(&mut self, wave: Option<Wave>, now: Now) {
+        (self.world.seen.wave_began, self.world.seen.soak_began) = (now.up, None);
+        self.world.transit.update(|transit| {
+            transit.unproved.retain(|id, _| wave.as_ref().is_none_or(|wave| !wave.members.contains_key(id)));
+            transit.wave = wave;
+        });
+    }
+
+    fn names(&self, members: &BTreeMap<NodeId, Traveller>) -> String {
+        let mut names: Vec<_> = members.keys().filter_map(|id| Some(self.world.nodes.get(id)?.name.as_str())).collect();
+        names.sort_unstable();
+        match names.split_at_checked(8) {
+            Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+            _ => names.join(", "),
+        }
+    }
+
+    fn begin(&mut self, wave: Wave, now: Now) {
+        let (revision, names) = (wave.revision, self.names(&wave.members));
+        let message = if wave.back {
+            format!("taking back {names}")
+        } else {
+            self.world.rollouts.update(&revision, |rollout| rollout.waves_begun += 1);
+            let number = self.world.rollouts.get(&revision).map_or(0, |rollout| rollout.waves_begun);
+            format!("revision {revision}: wave {number} goes to {names}")
+        };
+        self.world.record(now, EventKind::Rollout, None, None, &message);
+        wave.members.keys().for_each(|id| self.move_to_goal(id, now));
+        self.set_wave(Some(wave), now);
+    }
+
+    fn pass(&mut self, proof: &BTreeSet<NodeId>, now: Now) {
+        let Some(wave) = self.world.transit.wave.clone() else { return };
+        self.set_wave(None, now);
+        if wave.back {
+            return;
+        }
+        let Some((goal, _)) = self.world.goal().filter(|(goal, _)| goal.number == wave.revision) else {
+            let unsoaked = wave.members.into_iter().filter(|(_, traveller)| !traveller.soak.is_zero());
+            self.world.transit.update(|transit| transit.unproved.extend(unsoaked));
+            return;
+        };
+        let nodes = || wave.members.keys().filter_map(|id| self.world.nodes.get(id));
+        let provers = || nodes().filter(|node| proof.contains(&node.id));
+        let lanes: BTreeSet<_> = provers().map(|node| lane_of(goal, node.pool_names())).collect();
+        let classes: Vec<_> = provers().filter_map(class_of).collect();
+        let pools: Vec<_> = nodes().map(|node| node.pool.clone()).collect();
+        self.world.rollouts.update(&wave.revision, |rollout| {
+            lanes.into_iter().for_each(|lane| *rollout.steps.entry(lane).or_default() += 1);
+            pools.into_iter().for_each(|pool| *rollout.passed.entry(pool).or_default() += 1);
+            rollout.proved.extend(classes);
+        });
+    }
+
+    fn fail(&mut self, id: &NodeId, why: String, blames_release: bool, now: Now) {
+        let (Some(wave), Some(node)) = (self.world.transit.wave.clone(), self.world.nodes.get(id).cloned()) else {
+            return;
+        };
+        let revision = wave.revision;
+        let binary = self.outputs.get(id).and_then(|output| output.agent.as_ref()?.binary).filter(|_| blames_release);
+        let branded: Vec<_> = self
+            .world
+            .releases
+            .iter()
+            .filter(|(_, known)| Some(known.blob) == binary)
+            .map(|(key, _)| key.clone())
+            .collect();
+        for key in branded {
+            self.world.releases.update(&key, |release| release.failed = Some(format!("{}: {why}", node.name)));
+        }
+
+        let from = wave.members.get(id).map_or(node.revision, |traveller| traveller.from);
+        let setback = Setback { back_to: rollout::back_to(&self.world, from, revision), why: why.clone() };
+        let mut halts = false;
+        self.world.rollouts.update(&revision, |rollout| {
+            rollout.setbacks.insert(id.clone(), setback);
+            // A node that fails when it catches up, long after the others, takes only its own wave back.
+            halts = rollout.state.is_open();
+            if halts {
+                (rollout.state, rollout.ended_at) = (RolloutState::Halted, Some(now.wall));
+                rollout.message = Some(format!("{}: {why}", node.name));
+            }
+        });
+        let outcome = if halts { "halted" } else { "failed on this node, whose wave is taken back" };
+        self.world.record(
+            now,
+            EventKind::Rollout,
+            None,
+            Some(&node.name),
+            &format!("revision {revision} {outcome}: {why}"),
+        );
+        self.turn_back(now);
+    }
+
+    /// Sends the wave that is underway back at once. Nodes of earlier waves follow in waves of their own.
+    fn turn_back(&mut self, now: Now) {
+        self.reconsider_all();
+        let Some(mut wave) = self.world.transit.wave.clone().filter(|wave| !wave.back) else { return };
+        // A silent node stays where it is, and goes back in its turn once it has returned.
+        wave.members.retain(|id, _| self.world.seen.presence.contains_key(id));
+        for (id, traveller) in &wave.members {
+            self.move_to(id, rollout::back_to(&self.world, traveller.from, wave.revision), now);
+        }
+        if !wave.members.is_empty() {
+            self.world.record(
+                now,
+                EventKind::Rollout,
+                None,
+                None,
+                &format!("taking back {}", self.names(&wave.members)),
+            );
+        }
+        self.set_wave(Some(Wave { back: true, ..wave }), now);
+    }
+
+    fn finish(&mut self, now: Now) {
+        let Some(number) = self.world.goal().map(|(goal, _)| goal.number) else { return };
+        self.world
+            .rollouts
+            .update(&number, |rollout| (rollout.state, rollout.ended_at) = (RolloutState::Done, Some(now.wall)));
+        self.world.control.update(|control| control.stable = number);
+        let later = match self.changes.len() {
+            0 => String::new(),
+            count => format!("; {count} that could not take it will catch up"),
+        };
+        self.world.record(now, EventKind::Rollout, None, None, &format!("revision {number} is done{later}"));
+        self.stale.extend(self.world.nodes.values().filter(|node| node.revision == 0).map(|node| node.id.clone()));
+        self.collect(now);
+    }
+
+    fn open_rollout(&self, verb: &str) -> Result<u64, Refusal> {
+        match self.world.latest() {
+            Some((revision, rollout)) if rollout.state.is_open() => Ok(revision.number),
+            Some((revision, rollout)) => Err(Refusal::Conflict(format!(
+                "there is no rollout to {verb}: that of revision {} is {}",
+                revision.number, rollout.state
+            ))),
+            None => Err(Refusal::Conflict(format!("there is no rollout to {verb}: no fleet has been applied"))),
+        }
+    }
+
+    /// The wave that is underway is still judged, and still halts the rollout if it fails.
+    pub fn pause(&mut self, author: &Author, now: Now) -> Result<(), Refusal> {
+        let number = self.open_rollout("pause")?;
+        if self.world.rollouts.update(&number, |rollout| rollout.state = RolloutState::Paused) {
+            self.world.record(now, EventKind::Rollout, Some(author), None, &format!("revision {number} paused"));
+        }
+        Ok(())
+    }
+
+    /// Lets a paused rollout go on, or tries a failed one again as a new revision.
+    pub fn resume(&mut self, author: &Author, now: Now) -> Result<(), Refusal> {
+        if self.world.latest().is_some_and(|(_, rollout)| rollout.state.was_stopped() || !rollout.setbacks.is_empty()) {
+            self.try_again(author, now);
+            return Ok(());
+        }
+        let number = self.open_rollout("resume")?;
+        if self.world.rollouts.update(&number, |rollout| rollout.state = RolloutState::Running) {
+            self.world.record(now, EventKind::Rollout, Some(author), None, &format!("revision {number} resumed"));
+        }
+        Ok(())
+    }
+
+    pub fn abort(&mut self, author: &Author, now: Now) -> Result<(), Refusal> {
+        let number = self.open_rollout("abort")?;
+        self.world.rollouts.update(&number, |rollout| {
+            (rollout.state, rollout.ended_at) = (RolloutState::Aborted, Some(now.wall));
+            rollout.message = Some(format!("aborted by {author}"));
+        });
+        self.world.record(now, EventKind::Rollout, Some(author), None, &format!("revision {number} aborted"));
+        self.turn_back(now);
+        Ok(())
+    }
+
+    pub fn set_frozen(&mut self, frozen: bool, author: &Author, now: Now) {
+        if self.world.control.frozen_by.is_some() != frozen {
+            self.world.control.update(|control| control.frozen_by = frozen.then(|| author.clone()));
+            self.world.record(
+                now,
+                EventKind::Rollout,
+                Some(author),
+                None,
+                if frozen { "fleet frozen" } else { "fleet thawed" },
+            );
+            self.review_machines();
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! `[[files]]`, `[[keepalived]]` and `[[checks]]`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use muster_shared::blob::Blob;
+use muster_shared::desired::{
+    CheckSpec, Command, FileSpec, KEEPALIVED_CONFIG, KeepalivedSpec, OnRemove, Probe, Resource, ResourceKey, Trigger,
+};
+use muster_shared::names::{Hostname, Name, NodePath, Unit};
+use muster_shared::wire::MAX_RESOURCES;
+
+use super::findings::closest;
+use super::reader::{Item, Table};
+use super::sources::{Found, Sources};
+use crate::fleet::{Entry, NodeSettings, Pool, Selector};
+
+/// The resources of one entry in the file, and the template that gives their content.
+type Parsed = Option<(Vec<Resource>, Option<String>)>;
+
+pub fn entries(
+    root: &Table<'_>,
+    pools: &BTreeMap<Name, Pool>,
+    nodes: &BTreeMap<Hostname, NodeSettings>,
+    sources: &mut Sources,
+) -> Vec<Entry> {
+    let machines = pools.values().flat_map(|pool| &pool.rack).flat_map(|rack| &rack.machines);
+    let tags = pools.values().map(|pool| &pool.tags).chain(nodes.values().map(|node| &node.tags));
+    let tags: BTreeSet<_> = tags.chain(machines.map(|machine| &machine.tags)).flatten().collect();
+
+    let mut entries: Vec<Entry> = Vec::new();
+    let mut by_place: BTreeMap<ResourceKey, Vec<usize>> = BTreeMap::new();
+    type Parser = fn(&Table<'_>, &mut Sources) -> Parsed;
+    for (key, parse) in [("files", files as Parser), ("keepalived", keepalived), ("checks", check)] {
+        for table in root.list(key).iter().filter_map(Item::table) {
+            let select = selector(&table, pools, &tags);
+            let Some((resources, template)) = parse(&table, sources) else { continue };
+            for resource in resources {
+                let place = place(&resource);
+                let rivals = by_place.entry(place.clone()).or_default();
+                if rivals.iter().any(|&rival| overlap(&entries[rival].select, &select, pools)) {
+                    let help = "select other nodes in one of the two entries, or use one template";
+                    table.item().reject(format!("an earlier entry already gives {place} to some of these nodes"), help);
+                    break;
+                }
+                rivals.push(entries.len());
+                entries.push(Entry { select: select.clone(), resource, template: template.clone() });
+            }
+            // Each node also has its hostname.
+            if entries.len() >= MAX_RESOURCES {
+                table.item().reject(format!("a fleet must have fewer than {MAX_RESOURCES} files and checks"), "");
+            }
+        }
+    }
+    entries
+}
+
+/// What a resource occupies on a node.
+fn place(resource: &Resource) -> ResourceKey {
+    match resource {
+        Resource::Keepalived(_) => format!("file:{KEEPALIVED_CONFIG}"),
+        other => other.key(),
+    }
+}
+
+/// Whether two selectors are sure to meet. Those that meet only on some node are caught when it is rendered.
+fn overlap(a: &Selector, b: &Selector, pools: &BTreeMap<Name, Pool>) -> bool {
+    let covers =
+        |select: &Selector, name, pool: &Pool| select.pools.contains(name) || !select.tags.is_disjoint(&pool.tags);
+    a.is_everything()
+        || b.is_everything()
+        || !a.tags.is_disjoint(&b.tags)
+        || !a.nodes.is_disjoint(&b.nodes)
+        || pools.iter().any(|(name, pool)| covers(a, name, pool) && covers(b, name, pool))
+}
+
+fn selector(table: &Table<'_>, pools: &BTreeMap<Name, Pool>, tags: &BTreeSet<&Name>) -> Selector {
+    let part = |key| {
+        let item = table.get(key)?;
+        if item.list().is_empty() {
+            return item.fail("an empty list could mean no node or every node", "leave it out to select every node");
+        }
+        Some(item)
+    };
+    let pool = |item: &Item<'_>| {
+        let pool: Name = item.parse()?;
+        if !pools.contains_key(&pool) {
+            let help = closest(pool.as_str(), pools.keys().map(Name::as_str));
+            item.reject(format!("there is no pool {pool}"), help.unwrap_or(format!("add [pools.{pool}]")));
+        }
+        Some(pool)
+    };
+    let tag = |item: &Item<'_>| {
+        let tag: Name = item.parse()?;
+        if !tags.contains(&tag) {
+            let help = closest(tag.as_str(), tags.iter().map(|tag| tag.as_str()));
+            item.warn(format!("no pool, machine or node has the tag {tag}"), help.unwrap_or_default());
+        }
+        Some(tag)
+    };
+    Selector {
+        pools: part("pools").map(|item| item.set(pool)).unwrap_or_default(),
+        tags: part("tags").map(|item| item.set(tag)).unwrap_or_default(),
+        nodes: part("nodes").map(|item| item.set(Item::parse_lowercase)).unwrap_or_default(),
+    }
+}
+
+fn contents(table: &Table<'_>, sources: &mut Sources) -> Option<(Vec<Found>, Option<String>)> {
+    let item = table.exactly_one(&["content", "source", "template"])?;
+    let only = |blob| vec![Found { suffix: String::new(), blob, executable: false }];
+    Some(match item.key() {
+        "content" => (only(sources.content(&item)?), None),
+        "source" => (sources.source(&item)?, None),
+        _ => (only(Blob::of(&[])), Some(sources.template(&item)?)),
+    })
+}
+
+fn on_remove(table: &Table<'_>) -> OnRemove {
+    let choices = [("restore", OnRemove::Restore), ("keep", OnRemove::Keep)];
+    table.read("on_remove", |item| item.one_of(&choices)).unwrap_or_default()
+}
+
+fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
+    let mode = table.read("mode", mode);
+    let account = |item: &Item<'_>| match item.raw().is_integer() {
+        true => item.number(0..=u32::MAX - 1)?.to_string().parse().ok(),
+        false => item.parse(),
+    };
+    let (owner, group) = (table.read("owner", account), table.read("group", account));
+    let validate = table.read("validate", |item| match command(item)? {
+        validate if validate.to_string().contains("{path}") => Some(validate),
+        _ => item.fail("this command would not see the new file", "write {path} where the file's name belongs"),
+    });
+    let units = |key| table.get(key).map(|item| item.set(unit)).unwrap_or_default();
+    let triggers =
+        units("reload").into_iter().map(Trigger::Reload).chain(units("restart").into_iter().map(Trigger::Restart));
+    let triggers: Vec<_> = triggers.chain(table.read("on_change", command).map(Trigger::Run)).collect();
+    let sensitive = table.read("sensitive", Item::flag).unwrap_or(false);
+    let on_remove = on_remove(table);
+    let (path, contents) = (table.require("path", "\"/etc/motd\""), contents(table, sources));
+
+    let (path, (found, template)) = (path?, contents?);
+    let mut resources = Vec::new();
+    for Found { suffix, blob, executable } in found {
+        let base = if suffix.is_empty() { path.text()? } else { path.text()?.trim_end_matches('/') };
+        let path: NodePath = match format!("{base}{suffix}").parse::<NodePath>() {
+            Ok(parsed) if parsed.as_str() == "/etc/hostname" => {
+                return path.fail("Muster itself writes /etc/hostname", "set `hostname` on the pool");
+            }
+            Ok(parsed) => parsed,
+            Err(error) => return path.fail(error, ""),
+        };
+        // Only within a directory: one entry cannot give each of its files a mode.
+        let mode = mode.or((executable && !suffix.is_empty()).then_some(0o755));
+        let (owner, group, validate, triggers) = (owner.clone(), group.clone(), validate.clone(), triggers.clone());
+        let content = blob;
+        resources.push(Resource::File(FileSpec {
+            path,
+            content,
+            mode,
+            owner,
+            group,
+            validate,
+            triggers,
+            on_remove,
+            sensitive,
+        }));
+    }
+    Some((resources, template))
+}
+
+fn mode(item: &Item<'_>) -> Option<u32> {
+    match item.raw().as_integer() {
+        Some(number) if number.radix() == 8 => item.number(0..=0o7777),
+        Some(number) => item.fail(
+            format!("the mode {} could be octal or decimal", number.as_str()),
+            format!("write it in quotes: mode = \"{:0>4}\"", number.as_str()),
+        ),
+        None => {
+            let digits = item.text()?.trim_start_matches("0o");
+            let mode = u32::from_str_radix(digits, 8).ok().filter(|mode| digits.len() >= 3 && *mode <= 0o7777);
+            mode.or_else(|| item.fail("this is not a mode", "write three or four octal digits, like \"0644\""))
+        }
+    }
+}
+
+/// "nginx" and "nginx.service" are one unit, and must be one trigger.
+fn unit(item: &Item<'_>) -> Option<Unit> {
+    const KINDS: [&str; 9] = ["service", "socket", "target", "timer", "path", "mount", "automount", "swap", "slice"];
+    let unit: Unit = item.parse()?;
+    let has_kind = unit.as_str().rsplit_once('.').is_some_and(|(_, kind)| KINDS.contains(&kind));
+    Some(if has_kind { unit } else { format!("{unit}.service").parse().unwrap_or(unit) })
+}
+
+fn command(item: &Item<'_>) -> Option<Command> {
+    const HELP: &str = "write a list, like [\"nginx\", \"-t\"]; for a shell, [\"sh\", \"-c\", \"...\"]";
+    if !item.raw().is_array() {
+        return item.fail("a command is a list of the program and its arguments", HELP);
+    }
+    let words = item.list().iter().map(|word| word.verbatim().map(str::to_owned)).collect::<Option<Vec<_>>>()?;
+    match words.split_first() {
+        _ if words.iter().any(|word| word.contains('\0')) => item.fail("a command cannot hold a NUL character", ""),
+        Some((program, arguments)) if !program.is_empty() && (program.starts_with('/') || !program.contains(' ')) => {
+            Some(Command { program: program.clone(), arguments: arguments.to_vec() })
+        }
+        _ => item.fail("the first word must be the program alone", HELP),
+    }
+}
+
+fn keepalived(table: &Table<'_>, sources: &mut Sources) -> Parsed {
+    let (on_remove, sensitive) = (on_remove(table), table.read("sensitive", Item::flag).unwrap_or(false));
+    let (found, template) = contents(table, sources)?;
+    match &found[..] {
+        [Found { suffix, blob, .. }] if suffix.is_empty() => {
+            Some((vec![Resource::Keepalived(KeepalivedSpec { content: *blob, on_remove, sensitive })], template))
+        }
+        _ => table.get("source")?.fail("a keepalived config is one file", "deliver what it includes with [[files]]"),
+    }
+}
+
+fn check(table: &Table<'_>, _: &mut Sources) -> Parsed {
+    let duration = |key| table.read(key, |item| item.duration(Duration::from_millis(10)));
+    let count = |key| table.read(key, |item| item.number(1..=1000));
+    let (interval, timeout) = (duration("interval"), duration("timeout"));
+    let (rise, fall) = (count("rise"), count("fall"));
+    let name = table.require("name", "\"nginx\"").and_then(|item| item.parse());
+    let status = table.get("status");
+    let item = table.exactly_one(&["http", "tcp", "unit", "command"])?;
+    let probe = match (item.key(), status) {
+        ("http", status) => http(&item, status.and_then(|status| status.number(100..=599)))?,
+        (_, Some(status)) => return status.fail("only an `http` check has a status", ""),
+        ("tcp", _) => Probe::Tcp(item.parse()?),
+        ("unit", _) => Probe::Unit(unit(&item)?),
+        _ => Probe::Command(command(&item)?),
+    };
+    let spec = CheckSpec {
+        name: name?,
+        probe,
+        interval: interval.unwrap_or(Duration::from_secs(5)),
+        timeout: timeout.unwrap_or(Duration::from_secs(2)),
+        rise: rise.unwrap_or(2),
+        fall: fall.unwrap_or(2),
+    };
+    Some((vec![Resource::Check(spec)], None))
+}
+
+fn http(item: &Item<'_>, status: Option<u16>) -> Option<Probe> {
+    let probe = reqwest::Url::parse(item.text()?).ok().and_then(|url| {
+        let plain = matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none();
+        let address = format!("{}:{}", url.host_str()?, url.port_or_known_default()?).parse().ok()?;
+        let path = url.query().map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path()));
+        plain.then_some(Probe::Http { tls: url.scheme() == "https", address, path, status })
+    });
+    probe.or_else(|| {
+        item.fail("this is not an HTTP URL without a login", "write it like \"http://127.0.0.1:8080/healthz\"")
+    })
+}

@@ -1,0 +1,156 @@
+//! From a fleet file and the files that it names to a [`Bundle`], or to a list of what is wrong.
+
+mod entries;
+mod findings;
+mod pools;
+mod reader;
+mod rollout;
+mod sources;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use muster_shared::blob::{Blob, Hash};
+use muster_shared::names::Hostname;
+use serde_json::Value;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Fleet, NodeSettings, Policy, Vars};
+use findings::Findings;
+use reader::{Item, Table};
+pub use sources::Source;
+use sources::Sources;
+
+const FORMAT: u32 = 1;
+const MAX_FLEET_FILE: u64 = 16 << 20;
+const MAX_NESTING: usize = 32;
+
+/// All that the coordinator needs to be given.
+pub struct Bundle {
+    pub fleet: Fleet,
+    pub blobs: BTreeMap<Blob, Source>,
+    pub secrets: BTreeMap<Hash, String>,
+    /// Ready to print. Empty if there are none.
+    pub warnings: String,
+}
+
+/// Every error in a fleet file, ready to print.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+pub fn load(path: &Path) -> Result<Bundle, Invalid> {
+    let shown = path.display().to_string();
+    let text = sources::read_text(path, MAX_FLEET_FILE)
+        .map_err(|error| Invalid(format!("error: cannot read the fleet file {shown}: {error}")))?;
+    let findings = Findings::default();
+    let mut sources = Sources { base: path.parent().unwrap_or(Path::new("")).to_owned(), ..Sources::default() };
+    let fleet = match DeTable::parse(&text) {
+        Ok(root) => {
+            let root = Spanned::new(0..0, DeValue::Table(root.into_inner()));
+            Item::new(&findings, "the fleet file", &root).table().and_then(|root| fleet(&root, &mut sources))
+        }
+        Err(error) => {
+            let span = error.span().unwrap_or_default();
+            findings.error(span.clone(), error.message(), syntax_help(&text, span.start));
+            None
+        }
+    };
+    match (fleet, findings.render(&shown, &text)) {
+        (Some(fleet), (errors, warnings)) if errors.is_empty() => {
+            Ok(Bundle { fleet, blobs: sources.blobs, secrets: sources.secrets, warnings })
+        }
+        (_, (errors, _)) => Err(Invalid(errors)),
+    }
+}
+
+/// Names the slips that TOML's own message does not.
+fn syntax_help(text: &str, at: usize) -> &'static str {
+    let start = text[..text.floor_char_boundary(at)].rfind('\n').map_or(0, |newline| newline + 1);
+    let line = text[start..].lines().next().unwrap_or_default();
+    let value = line.split_once('=').map_or("", |(_, value)| value.trim());
+    if line.contains(['“', '”', '‘', '’']) {
+        "this line has curly quotes; use straight ones"
+    } else if line.contains('\u{a0}') {
+        "this line has a no-break space; use an ordinary one"
+    } else if value.starts_with(char::is_alphanumeric) || value.starts_with('/') {
+        "text, durations, addresses and modes go in double quotes; true and false are lower case"
+    } else {
+        ""
+    }
+}
+
+fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
+    if let Some(item) = root.get("format")
+        && item.number(1..=u32::MAX).is_some_and(|format| format != FORMAT)
+    {
+        item.reject(format!("this build of Muster reads format {FORMAT}"), "use a newer build");
+    }
+    let name = root.require("name", "\"prod\", above the first [table]").and_then(|item| item.parse());
+    let domain = root.read("domain", Item::parse_lowercase);
+    let agent = root.read("agent", Item::table);
+    let commit = agent.as_ref().and_then(|agent| agent.read("commit", Item::parse));
+    let trial_timeout = agent.as_ref().and_then(|agent| agent.get("trial_timeout")?.duration(Duration::from_secs(1)));
+    let rollout = root.read("rollout", Item::table);
+    let rollout = rollout.map_or_else(Policy::default, |table| rollout::policy(&table, &Policy::default()));
+    let pools = pools::pools(root, &rollout, sources);
+    let nodes = nodes(root);
+    let entries = entries::entries(root, &pools, &nodes, sources);
+    let vars = vars(root);
+    Some(Fleet {
+        name: name?,
+        domain,
+        commit,
+        trial_timeout: trial_timeout.unwrap_or(Duration::from_secs(60)),
+        rollout,
+        vars,
+        pools,
+        nodes,
+        entries,
+        templates: std::mem::take(&mut sources.templates),
+    })
+}
+
+fn nodes(root: &Table<'_>) -> BTreeMap<Hostname, NodeSettings> {
+    let mut nodes = BTreeMap::new();
+    for item in root.named("nodes") {
+        let Some(table) = item.table() else { continue };
+        let settings = NodeSettings { tags: pools::tags(&table), vars: vars(&table) };
+        match item.key().to_ascii_lowercase().parse() {
+            Ok(name) if nodes.contains_key(&name) => item.reject(format!("node {name} is listed twice"), ""),
+            Ok(name) => drop(nodes.insert(name, settings)),
+            Err(error) => item.reject(error, ""),
+        }
+    }
+    nodes
+}
+
+fn vars(table: &Table<'_>) -> Vars {
+    variables(&table.named("vars"), 0)
+}
+
+fn variables(items: &[Item<'_>], depth: usize) -> Vars {
+    items.iter().filter_map(|item| Some((item.key().to_owned(), variable(item, depth)?))).collect()
+}
+
+fn variable(item: &Item<'_>, depth: usize) -> Option<Value> {
+    if depth == MAX_NESTING {
+        return item.fail(format!("variables can be nested {MAX_NESTING} deep at most"), "");
+    }
+    Some(match item.raw() {
+        DeValue::String(text) => text.as_ref().into(),
+        DeValue::Integer(_) => item.number(i64::MIN..=i64::MAX)?.into(),
+        DeValue::Float(float) => match float.as_str().parse::<f64>() {
+            Ok(number) if number.is_finite() => number.into(),
+            _ => return item.fail("a variable must be a finite number", "put it in double quotes"),
+        },
+        DeValue::Boolean(flag) => (*flag).into(),
+        DeValue::Datetime(moment) => moment.to_string().into(),
+        DeValue::Array(_) => item.list().iter().filter_map(|item| variable(item, depth + 1)).collect(),
+        DeValue::Table(_) => variables(&item.named(), depth + 1).into(),
+    })
+}

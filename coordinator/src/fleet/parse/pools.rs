@@ -1,0 +1,187 @@
+//! `[providers.NAME]` and `[pools.NAME]`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use muster_shared::names::{Account, Endpoint, Hostname, Name};
+
+use super::findings::closest;
+use super::reader::{Item, Table};
+use super::sources::Sources;
+use super::{rollout, vars};
+use crate::fleet::{Access, Machine, MachineId, Pattern, Policy, Pool, Rack, Slots};
+use crate::providers::ssh::Jump;
+
+const MAX_POOLS: usize = 1000;
+
+/// What one pool may not share with another.
+#[derive(Default)]
+struct Taken {
+    machines: BTreeMap<MachineId, Name>,
+    first_hostnames: BTreeMap<Hostname, Name>,
+    old_names: BTreeSet<Name>,
+}
+
+pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeMap<Name, Pool> {
+    let providers = root.named("providers");
+    let providers = providers.iter().filter_map(|item| Some((name(item)?, provider(item, sources)?))).collect();
+    let items = root.named("pools");
+    if let Some(excess) = items.get(MAX_POOLS) {
+        excess.reject(format!("a fleet can have {MAX_POOLS} pools at most"), "");
+        return BTreeMap::new();
+    }
+    let mut taken = Taken::default();
+    let mut pools = BTreeMap::new();
+    for item in &items {
+        let (Some(name), Some(table)) = (name(item), item.table()) else { continue };
+        let rack = rack(&table, &name, &providers, &mut taken);
+        let own_policy = table.read("rollout", Item::table);
+        let mut rollout = own_policy.as_ref().map_or_else(|| policy.clone(), |own| rollout::policy(own, policy));
+        rollout.max_unavailable = table.read("max_unavailable", rollout::share).or(rollout.max_unavailable);
+        let pool = Pool {
+            hostname: table.read("hostname", |item| pattern(item, &name, rack.as_ref(), &mut taken)),
+            rack,
+            tags: tags(&table),
+            vars: vars(&table),
+            enforce: table.read("enforce", Item::flag).unwrap_or(true),
+            protect: table.read("protect", Item::flag).unwrap_or(false),
+            renamed_from: table.read("renamed_from", |item| match item.parse::<Name>()? {
+                old if items.iter().any(|pool| pool.key() == old.as_str()) || !taken.old_names.insert(old.clone()) => {
+                    item.fail(format!("pool {old} is still in this file, or was renamed twice"), "")
+                }
+                old => Some(old),
+            }),
+            rollout,
+            own_waves: own_policy.is_some_and(|own| own.get("waves").is_some()),
+        };
+        pools.insert(name, pool);
+    }
+    pools
+}
+
+fn name(item: &Item<'_>) -> Option<Name> {
+    item.key().parse().map_or_else(|error| item.fail(error, ""), Some)
+}
+
+pub fn tags(table: &Table<'_>) -> BTreeSet<Name> {
+    table.get("tags").map(|item| item.set(Item::parse)).unwrap_or_default()
+}
+
+/// What a provider's machines have in common. Each fills in its own address.
+fn provider(item: &Item<'_>, sources: &mut Sources) -> Option<Access> {
+    let table = item.table()?;
+    table.require("kind", "\"static\"").and_then(|kind| kind.one_of(&[("static", ())]));
+    let bootstrap_key = table.require("bootstrap_key", "\"path/to/private-key\"");
+    Some(Access {
+        host: String::new(),
+        port: table.read("port", |item| item.number(1..=u16::MAX)).unwrap_or(22),
+        user: table.read("user", user).unwrap_or_else(|| "root".to_owned()),
+        host_key: None,
+        jump: table.read("ssh_jump", |item| item.parse::<Jump>().and(item.text()).map(str::to_owned)),
+        jump_host_key: table.read("ssh_jump_host_key", host_key),
+        bootstrap_key: bootstrap_key.and_then(|item| sources.private_key(&item)),
+        authorized_keys_path: table.read("authorized_keys_path", |item| item.text().map(str::to_owned)),
+        join_address: table.read("join_address", Item::parse),
+    })
+}
+
+fn user(item: &Item<'_>) -> Option<String> {
+    item.parse::<Account>().map(|user| user.to_string())
+}
+
+fn host_key(item: &Item<'_>) -> Option<String> {
+    let words: Vec<_> = item.text()?.split_whitespace().collect();
+    let made_of = |word: &str, extra: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+    // A line of known_hosts has a name before the key, and a .pub file has a comment after it.
+    let key =
+        words.windows(2).find(|pair| pair[1].starts_with("AAAA") && made_of(pair[0], "-@.") && made_of(pair[1], "+/="));
+    key.map(|pair| pair.join(" ")).or_else(|| {
+        item.fail("this is not a host key", "paste the line in the machine's /etc/ssh/ssh_host_ed25519_key.pub")
+    })
+}
+
+fn rack(table: &Table<'_>, pool: &Name, providers: &BTreeMap<Name, Access>, taken: &mut Taken) -> Option<Rack> {
+    let (provider, size, listed) = (table.get("provider"), table.get("size"), table.get("machines"));
+    let Some(item) = provider else {
+        let stray = size.or(listed)?;
+        let help = "add provider = \"...\"; without one, machines join with a token";
+        return stray.fail(format!("`{}` needs a provider", stray.key()), help);
+    };
+    let provider: Name = item.parse()?;
+    let Some(common) = providers.get(&provider) else {
+        let help = closest(provider.as_str(), providers.keys().map(Name::as_str));
+        return item
+            .fail(format!("there is no provider {provider}"), help.unwrap_or(format!("add [providers.{provider}]")));
+    };
+    let mut machines = Vec::new();
+    for item in table.require("machines", "[\"192.0.2.11\"]")?.list() {
+        let Some(machine) = machine(&item, common) else { continue };
+        if let Some(other) = taken.machines.insert(machine.access.machine(), pool.clone()) {
+            item.reject(
+                format!("{} is already listed in pool {other}", machine.access.machine()),
+                "list each machine once",
+            );
+        }
+        machines.push(machine);
+    }
+    let size = size.and_then(|item| {
+        let size = item.number(0..=1_000_000)?;
+        if size > machines.len() {
+            item.warn(format!("pool {pool} lists only {} machines", machines.len()), "add machines, or lower the size");
+        }
+        Some(size)
+    });
+    Some(Rack { provider, size: size.unwrap_or(machines.len()), machines })
+}
+
+fn machine(item: &Item<'_>, common: &Access) -> Option<Machine> {
+    let mut machine = Machine { access: common.clone(), zone: None, tags: BTreeSet::new() };
+    let address = if item.raw().is_table() {
+        let table = item.table()?;
+        machine.access.port = table.read("port", |item| item.number(1..=u16::MAX)).unwrap_or(common.port);
+        machine.access.user = table.read("user", user).unwrap_or_else(|| common.user.clone());
+        machine.access.host_key = table.read("host_key", host_key);
+        machine.zone = table.read("zone", Item::parse);
+        machine.tags = tags(&table);
+        table.require("address", "\"192.0.2.11\"")?
+    } else {
+        item.clone()
+    };
+    let typed = address.text()?.to_ascii_lowercase();
+    machine.access.host = match typed.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(ip) => ip.to_string(),
+        Err(_) if format!("{typed}:22").parse::<Endpoint>().is_ok() && typed.contains(char::is_alphabetic) => typed,
+        Err(_) => {
+            let help = "write \"192.0.2.11\", or { address = \"192.0.2.11\", port = 2222, user = \"ops\" }";
+            return address.fail(format!("{typed:?} is not an IP address or a DNS name"), help);
+        }
+    };
+    Some(machine)
+}
+
+fn pattern(item: &Item<'_>, pool: &Name, rack: Option<&Rack>, taken: &mut Taken) -> Option<Pattern> {
+    let pattern = Pattern::new(item.text()?).map_or_else(|error| item.fail(error, ""), Some)?;
+    if !pattern.uses("{index}") && !pattern.uses("{serial}") && rack.is_none_or(|rack| rack.size > 1) {
+        return item.fail("every node of this pool would get the same name", "add {index}, like \"web-{index}\"");
+    }
+    let zones: BTreeSet<_> = match rack {
+        Some(rack) => rack.machines.iter().map(|machine| machine.zone.as_ref()).collect(),
+        None => [None].into(),
+    };
+    for zone in zones {
+        if zone.is_none() && pattern.uses("{zone}") {
+            return item
+                .fail("not every machine of this pool has a zone", "give each { address = \"...\", zone = \"a\" }");
+        }
+        let slots = Slots { pool: pool.as_str(), zone: zone.map_or("", Name::as_str), index: 1, serial: 1 };
+        let first = pattern.expand(slots).map_or_else(|error| item.fail(error, ""), Some)?;
+        if pattern.expand(Slots { index: 99_999, serial: 99_999, ..slots }).is_err() {
+            return item.fail("this leaves no room for larger numbers in the 63 characters of a hostname", "");
+        }
+        let other = taken.first_hostnames.insert(first.clone(), pool.clone());
+        if let Some(other) = other.filter(|other| other != pool && !pattern.uses("{serial}")) {
+            return item.fail(format!("pool {other} also names its first node {first}"), "add {pool}, or use {serial}");
+        }
+    }
+    Some(pattern)
+}

@@ -1,0 +1,162 @@
+//! A node's session: reports come in, and desired states go out.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use muster_shared::blob::{self, Hash};
+use muster_shared::desired::{Desired, Header, Resource};
+use muster_shared::identity::PublicKey;
+use muster_shared::names::NodeId;
+use muster_shared::wire::{self, Greeting, Message};
+use quinn::{ConnectionError, RecvStream, SendStream};
+use tokio::sync::watch;
+
+use super::{Links, Peer, conclude};
+use crate::engine::{Admission, Report};
+use crate::plan::render::Rendered;
+use crate::store::blobs::Blobs;
+
+pub(super) async fn run(
+    links: &Links,
+    peer: &Peer,
+    key: PublicKey,
+    greeting: Greeting,
+    send: SendStream,
+    receive: RecvStream,
+) -> Result<()> {
+    let session = peer.session;
+    if links.sessions().insert(session, peer.orders.clone()).is_some() {
+        bail!("a second session on one connection");
+    }
+    let (link, addresses) = ((session, peer.connection.remote_address()), links.daemon.addresses.clone());
+    let admission =
+        links.daemon.engine.change(move |engine, now| engine.connect(key, link, greeting, addresses, now)).await;
+    let welcome = match admission {
+        Ok(Admission::Admitted(welcome)) => welcome,
+        other => {
+            links.sessions().remove(&session);
+            return match other? {
+                Admission::Dismissed(dismissal) => conclude(send, &Message::Dismissed(dismissal)).await,
+                Admission::Refused(refusal) => conclude(send, &Message::Refused(refusal)).await,
+                Admission::Admitted(_) => Ok(()),
+            };
+        }
+    };
+
+    let node = welcome.node.clone();
+    let (confirmed, confirmations) = watch::channel(None);
+    let mut orders = peer.orders.subscribe();
+    let ended = tokio::select! {
+        ended = listen(links, &node, session, receive, confirmed) => ended,
+        ended = speak(&links.daemon.blobs, peer, Message::Welcome(welcome), send, confirmations) => ended,
+        // A node that has stopped reading cannot put off its removal.
+        _ = async {
+            let _ = orders.wait_for(|orders| orders.end.is_some()).await;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        } => Ok(()),
+    };
+    let (why, planned) = match (peer.connection.close_reason(), ended) {
+        (Some(ConnectionError::ApplicationClosed(close)), _) if close.reason == "upgrading" => {
+            ("its agent is switching binaries".to_owned(), true)
+        }
+        (Some(ConnectionError::ApplicationClosed(close)), _) if close.reason == "stopping" => {
+            ("its agent was stopped".to_owned(), false)
+        }
+        (Some(ConnectionError::TimedOut), _) => ("its link timed out".to_owned(), false),
+        (_, Err(error)) => (format!("{error:#}"), false),
+        (_, Ok(())) => ("its agent ended the session".to_owned(), false),
+    };
+    peer.connection.close(0u32.into(), b"the session is over");
+    links.sessions().remove(&session);
+    Ok(links.daemon.engine.tell(move |engine, now| engine.disconnect(&node, session, &why, planned, now)).await?)
+}
+
+async fn listen(
+    links: &Links,
+    node: &NodeId,
+    session: u64,
+    mut receive: RecvStream,
+    confirmed: watch::Sender<Option<u64>>,
+) -> Result<()> {
+    let engine = &links.daemon.engine;
+    while let Some(message) = wire::read(&mut receive, wire::MAX_FRAME).await? {
+        let report = match message {
+            Message::Facts(facts) => Report::Facts(facts),
+            Message::Sample(sample) => Report::Sample(sample),
+            Message::Status(status) => Report::Status(status),
+            Message::Upgrade(upgrade) => Report::Upgrade(upgrade),
+            Message::Confirm(number) => {
+                // Every earlier report has been stored by now.
+                confirmed.send_replace(Some(number));
+                continue;
+            }
+            // From a newer agent.
+            _ => continue,
+        };
+        let (node, report) = (node.clone(), report.tamed());
+        // Waiting keeps each node to one place in the engine's queue, however fast it talks.
+        engine.change(move |engine, now| engine.report(&node, session, report, now)).await?;
+    }
+    Ok(())
+}
+
+async fn speak(
+    blobs: &Blobs,
+    peer: &Peer,
+    welcome: Message,
+    mut send: SendStream,
+    mut confirmations: watch::Receiver<Option<u64>>,
+) -> Result<()> {
+    send.set_priority(1)?;
+    wire::open(&mut send, &welcome).await?;
+    let mut orders = peer.orders.subscribe();
+    orders.mark_changed();
+    let (mut sent, mut retries, mut has) = (None, 0, HashSet::new());
+    loop {
+        tokio::select! {
+            changed = orders.changed() => changed?,
+            changed = confirmations.changed() => {
+                changed?;
+                let number = *confirmations.borrow_and_update();
+                wire::write(&mut send, &Message::Confirmed(number.unwrap_or_default())).await?;
+                continue;
+            }
+        }
+        let orders = orders.borrow_and_update().clone();
+        if let Some(dismissal) = orders.end {
+            if let Some(dismissal) = dismissal {
+                wire::write(&mut send, &Message::Dismissed(dismissal)).await?;
+                // The agent hangs up when it has read it. If it never does, it is told again when it calls.
+                peer.connection.closed().await;
+            }
+            return Ok(());
+        }
+        if let Some(state) = &orders.state {
+            if let Some(header) = orders.header.filter(|header| sent != Some(header.generation)) {
+                sent = Some(header.generation);
+                send.write_all(&wire::frames(&desired(header, state, &has, blobs))?).await?;
+            }
+            has = state.blobs().map(|blob| blob.hash).collect();
+        }
+        if std::mem::replace(&mut retries, orders.retries) < orders.retries {
+            wire::write(&mut send, &Message::Retry).await?;
+        }
+    }
+}
+
+/// `has`: the blobs of the state before, which need not ride along again.
+fn desired(header: Header, state: &Rendered, has: &HashSet<Hash>, blobs: &Blobs) -> Desired {
+    let (mut inline, mut total) = (BTreeMap::new(), 0);
+    let small = state.resources.iter().filter_map(Resource::content).filter(|blob| blob.size <= blob::MAX_INLINE);
+    for blob in small.filter(|blob| !has.contains(&blob.hash)) {
+        total += blob.size;
+        if total > blob::MAX_INLINE_TOTAL {
+            break;
+        }
+        // What cannot be read here is fetched, and fails there with its cause.
+        let content = state.contents.get(&blob.hash).map(|bytes| bytes.to_vec()).or_else(|| blobs.read(blob.hash).ok());
+        inline.extend(content.map(|content| (blob.hash, content)));
+    }
+    Desired { header, agent: state.agent.clone(), resources: state.resources.clone(), inline }
+}

@@ -1,0 +1,155 @@
+//! Sends blobs: only those in the asking node's own desired state, and only so many at a time.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use muster_shared::blob::{self, Blob, Hash};
+use muster_shared::durable;
+use muster_shared::wire::{self, Message};
+use quinn::SendStream;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Peer;
+use crate::daemon::Daemon;
+
+/// Transfers of more than one chunk that run at the same time. The others wait their turn.
+const MOST_AT_ONCE: usize = 16;
+/// A node that takes no chunk for this long loses its turn. It resumes where it was.
+const STALL: Duration = Duration::from_secs(60);
+
+pub struct Want {
+    hash: Hash,
+    offset: u64,
+    packed: bool,
+    base: Option<Hash>,
+}
+
+impl Want {
+    pub fn of(request: &Message) -> Option<Self> {
+        match *request {
+            Message::Fetch((hash, offset)) => Some(Self { hash, offset, packed: false, base: None }),
+            Message::FetchPacked((hash, offset)) => Some(Self { hash, offset, packed: true, base: None }),
+            Message::FetchDelta((hash, base, offset)) => Some(Self { hash, offset, packed: false, base: Some(base) }),
+            _ => None,
+        }
+    }
+}
+
+pub struct Transfers {
+    turns: Arc<Semaphore>,
+    /// Held while a delta is made, so that a wave of nodes causes one computation.
+    making_delta: Mutex<()>,
+}
+
+impl Default for Transfers {
+    fn default() -> Self {
+        Self { turns: Arc::new(Semaphore::new(MOST_AT_ONCE)), making_delta: Mutex::default() }
+    }
+}
+
+#[derive(Clone)]
+enum Content {
+    Rendered(Arc<[u8]>),
+    Stored(Arc<File>),
+}
+
+pub struct Transfer {
+    content: Content,
+    size: u64,
+    want: Want,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl Transfers {
+    pub(super) async fn open(&self, daemon: &Daemon, peer: &Peer, want: Want) -> Result<Transfer> {
+        let state = peer.orders.borrow().state.clone();
+        let blob = state.as_ref().and_then(|state| state.blobs().find(|blob| blob.hash == want.hash));
+        let (state, blob) = state.zip(blob).context("it is not part of this node's desired state")?;
+        let (content, size) = match (want.base, state.contents.get(&want.hash)) {
+            (None, Some(bytes)) => (Content::Rendered(bytes.clone()), blob.size),
+            (base, _) => {
+                let path = match base {
+                    Some(base) => self.delta(daemon, blob, base).await?,
+                    None => daemon.blobs.path(want.hash),
+                };
+                let file = File::open(path).context("the coordinator cannot read its copy")?;
+                let size = file.metadata()?.len();
+                (Content::Stored(Arc::new(file)), size)
+            }
+        };
+        ensure!(want.offset <= size, "the offset lies past its end");
+        let turn = match size - want.offset > blob::CHUNK as u64 {
+            true => Some(self.turns.clone().acquire_owned().await?),
+            false => None,
+        };
+        Ok(Transfer { content, size, want, _turn: turn })
+    }
+
+    async fn delta(&self, daemon: &Daemon, target: Blob, base: Hash) -> Result<std::path::PathBuf> {
+        // Both must be agent binaries: a delta against any other blob would tell something about that blob.
+        let sizes = daemon.engine.read(move |engine, _| {
+            let size = |hash| {
+                engine
+                    .world
+                    .releases
+                    .values()
+                    .find(|release| release.blob.hash == hash)
+                    .map(|release| release.blob.size)
+            };
+            let wanted = engine.world.revisions.values().flat_map(|revision| revision.agent.binaries.values());
+            let size =
+                |hash| size(hash).or_else(|| wanted.clone().find(|blob| blob.hash == hash).map(|blob| blob.size));
+            size(base).zip(size(target.hash))
+        });
+        let (base_size, target_size) = sizes.await?.context("the coordinator does not have the running binary")?;
+        ensure!(base_size.max(target_size) <= blob::MAX_DELTA_INPUT, "the binaries are too large for a delta");
+
+        let path = daemon.blobs.delta_path(target.hash, base);
+        let _alone = self.making_delta.lock().await;
+        if !path.try_exists()? {
+            let (blobs, path) = (daemon.blobs.clone(), path.clone());
+            spawn_blocking(move || {
+                durable::replace(&path, &blob::make_delta(&blobs.read(base)?, &blobs.read(target.hash)?)?, 0o600)
+            })
+            .await??;
+        }
+        Ok(path)
+    }
+}
+
+impl Transfer {
+    pub async fn send(self, mut send: SendStream) -> Result<()> {
+        wire::open(&mut send, &Message::Sending(self.size)).await?;
+        let mut offset = self.want.offset;
+        while offset < self.size {
+            let (content, packed, length) =
+                (self.content.clone(), self.want.packed, (self.size - offset).min(blob::CHUNK as u64));
+            let frame = spawn_blocking(move || content.frame(offset, length as usize, packed)).await??;
+            timeout(STALL, send.write_all(&frame)).await??;
+            offset += length;
+        }
+        send.finish()?;
+        // The turn lasts until the bytes have arrived, not merely until they are queued.
+        timeout(STALL, send.stopped()).await??;
+        Ok(())
+    }
+}
+
+impl Content {
+    fn frame(&self, offset: u64, length: usize, packed: bool) -> Result<Vec<u8>> {
+        let mut chunk = vec![0; length];
+        match self {
+            Self::Rendered(bytes) => {
+                chunk.copy_from_slice(bytes.get(offset as usize..offset as usize + length).context("no such chunk")?)
+            }
+            Self::Stored(file) => file.read_exact_at(&mut chunk, offset)?,
+        }
+        let message = packed.then(|| blob::pack(&chunk)).flatten().map_or(Message::Chunk(chunk), Message::PackedChunk);
+        Ok(message.encode()?)
+    }
+}

@@ -1,0 +1,14 @@
+//! Every decision, as a function of the world and the time. Nothing here opens a socket or a file, or reads a clock.
+
+pub mod change;
+pub mod claims;
+pub mod naming;
+pub mod preview;
+pub mod render;
+pub mod reshape;
+pub mod rollout;
+pub mod standing;
+pub mod template;
+pub mod vrrp;
+pub mod wait;
+pub mod wave;

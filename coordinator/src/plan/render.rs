@@ -1,0 +1,309 @@
+//! From a revision and the live inputs to one node's desired state.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use minijinja::Value;
+use minijinja::value::Serde;
+use muster_shared::blob::{Blob, Hash};
+use muster_shared::desired::{FileSpec, HostnameSpec, KeepalivedSpec, Release, Resource, ResourceKey};
+use muster_shared::names::{Arch, Hostname, Name, NodeId};
+use muster_shared::report::Facts;
+use muster_shared::wire;
+use serde_json::json;
+
+use super::naming;
+use super::template::{Inputs, Reads, Rosters, Templates};
+use crate::fleet::{Fleet, MachineId, Pool, Vars};
+use crate::world::{Addresses, Node, Revision};
+
+/// A desired state, but for its generation.
+#[derive(Debug, Default)]
+pub struct Rendered {
+    pub enforce: bool,
+    pub confirm_timeout: Duration,
+    pub agent: Option<Release>,
+    pub resources: Vec<Resource>,
+    /// What templates gave. All other contents are in the blob store.
+    pub contents: BTreeMap<Hash, Arc<[u8]>>,
+    /// The pools whose members it depends on.
+    pub reads: BTreeSet<Name>,
+}
+
+impl Rendered {
+    pub fn digest(&self) -> Hash {
+        wire::digest(self.enforce, self.confirm_timeout, self.agent.as_ref(), &self.resources)
+    }
+
+    /// All that the node may fetch.
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
+        self.resources.iter().filter_map(Resource::content).chain(self.agent.as_ref().and_then(|agent| agent.binary))
+    }
+}
+
+/// The part of a node's record that a render can depend on.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Member {
+    pub name: Hostname,
+    id: NodeId,
+    sets_hostname: bool,
+    pools: Vec<Name>,
+    index: u32,
+    machine: Option<MachineId>,
+    zone: Option<Name>,
+    arch: Option<Arch>,
+    addresses: Addresses,
+    facts: Option<Facts>,
+}
+
+impl Member {
+    pub fn of(node: &Node) -> Self {
+        let claim = node.claim.as_ref();
+        Self {
+            name: node.name.clone(),
+            id: node.id.clone(),
+            sets_hostname: naming::sets_hostname(node),
+            pools: node.pool_names().cloned().collect(),
+            index: node.index,
+            machine: claim.map(|claim| claim.access.machine()),
+            zone: claim.and_then(|claim| claim.zone.clone()),
+            arch: node.build.as_ref().map(|build| build.arch.clone()),
+            addresses: node.addresses,
+            // A reboot or a change of name by hand must not re-render anything.
+            facts: node.facts.clone().map(|facts| Facts { boot_id: String::new(), hostname: String::new(), ..facts }),
+        }
+    }
+}
+
+/// The pool that goes by the first of these names that the fleet knows.
+pub fn pool_in<'a, 'n>(fleet: &'a Fleet, names: impl IntoIterator<Item = &'n Name>) -> Option<(&'a Name, &'a Pool)> {
+    names.into_iter().find_map(|name| fleet.pools.get_key_value(name))
+}
+
+type Members = Arc<BTreeMap<NodeId, Member>>;
+type Output = (Result<(Blob, Arc<[u8]>), String>, Reads);
+
+/// Renders, and remembers what many nodes share.
+#[derive(Default)]
+pub struct Renderer {
+    members: Members,
+    scopes: BTreeMap<u64, Scope>,
+}
+
+/// What is remembered about one revision.
+struct Scope {
+    catalogue: Arc<Catalogue>,
+    templates: Templates,
+    /// The outputs that are the same for every node.
+    shared: HashMap<String, Output>,
+}
+
+#[derive(Debug)]
+struct Catalogue {
+    fleet: Arc<Fleet>,
+    machine_tags: HashMap<MachineId, BTreeSet<Name>>,
+    rosters: Mutex<BTreeMap<Name, Value>>,
+}
+
+impl Renderer {
+    /// Takes note of a node's record, or of its end. Gives the pools whose rosters have changed.
+    pub fn observe(&mut self, id: &NodeId, node: Option<&Node>) -> BTreeSet<Name> {
+        // A claimed machine is listed before it joins, so that the first config of each peer already names the others.
+        let listed = node.filter(|node| node.is_managed() || (node.claim.is_some() && node.addresses.main().is_some()));
+        let new = listed.map(Member::of);
+        if self.members.get(id) == new.as_ref() {
+            return BTreeSet::new();
+        }
+        let mut pools: BTreeSet<_> = new.iter().flat_map(|member| member.pools.clone()).collect();
+        let members = Arc::make_mut(&mut self.members);
+        let old = match new {
+            Some(member) => members.insert(id.clone(), member),
+            None => members.remove(id),
+        };
+        pools.extend(old.into_iter().flat_map(|member| member.pools));
+        for scope in self.scopes.values_mut() {
+            scope.shared.retain(|_, (_, reads)| reads.pools.is_disjoint(&pools));
+            if let Ok(mut rosters) = scope.catalogue.rosters.lock() {
+                rosters.retain(|pool, _| !pools.contains(pool));
+            }
+        }
+        pools
+    }
+
+    pub fn forget_revisions(&mut self, keep: impl Fn(u64) -> bool) {
+        self.scopes.retain(|number, _| keep(*number));
+    }
+
+    pub fn render(&mut self, revision: &Revision, member: &Member) -> Rendered {
+        let fleet = &revision.fleet;
+        let Some((pool_name, pool)) = pool_in(fleet, &member.pools) else {
+            // Its pool is younger than this revision, which so has nothing for it.
+            return Rendered { enforce: true, confirm_timeout: fleet.rollout.confirm_timeout, ..Rendered::default() };
+        };
+        let scope = self.scopes.entry(revision.number).or_insert_with(|| Scope::new(fleet));
+        let mut rendered = Rendered {
+            enforce: pool.enforce,
+            confirm_timeout: pool.rollout.confirm_timeout,
+            agent: member.arch.as_ref().map(|arch| revision.release(arch)),
+            ..Rendered::default()
+        };
+        if member.sets_hostname {
+            rendered
+                .resources
+                .push(Resource::Hostname(HostnameSpec { name: member.name.clone(), domain: fleet.domain.clone() }));
+        }
+        let tags = scope.catalogue.tags(member, pool);
+        let mut places: HashMap<ResourceKey, usize> = HashMap::new();
+        for entry in fleet.entries.iter().filter(|entry| entry.select.selects(pool_name, &tags, &member.name)) {
+            let key = entry.resource.key();
+            if let Some(&earlier) = places.get(&key) {
+                let reason = "two entries of the fleet file give this to the node".to_owned();
+                rendered.resources[earlier] = Resource::Held { key, reason };
+                continue;
+            }
+            places.insert(key.clone(), rendered.resources.len());
+            let mut resource = entry.resource.clone();
+            if let Some(template) = &entry.template {
+                let (output, reads) = scope.output(template, member, &self.members);
+                rendered.reads.extend(reads.pools);
+                match (output, &mut resource) {
+                    (
+                        Ok((blob, bytes)),
+                        Resource::File(FileSpec { content, .. }) | Resource::Keepalived(KeepalivedSpec { content, .. }),
+                    ) => {
+                        *content = blob;
+                        rendered.contents.insert(blob.hash, bytes);
+                    }
+                    (Ok(_), _) => {}
+                    (Err(reason), _) => resource = Resource::Held { key, reason },
+                }
+            }
+            rendered.resources.push(resource);
+        }
+        rendered
+    }
+}
+
+impl Scope {
+    fn new(fleet: &Arc<Fleet>) -> Self {
+        let machines = fleet.racks().flat_map(|(_, rack)| &rack.machines).filter(|machine| !machine.tags.is_empty());
+        let machine_tags = machines.map(|machine| (machine.access.machine(), machine.tags.clone())).collect();
+        let catalogue = Arc::new(Catalogue { fleet: fleet.clone(), machine_tags, rosters: Mutex::default() });
+        Self { catalogue, templates: Templates::new(&fleet.templates), shared: HashMap::new() }
+    }
+
+    fn output(&mut self, template: &str, member: &Member, members: &Members) -> Output {
+        if let Some(output) = self.shared.get(template) {
+            return output.clone();
+        }
+        let (catalogue, fleet) = (&self.catalogue, &self.catalogue.fleet);
+        let inputs = Inputs {
+            node: catalogue.describe(member),
+            vars: Serde(catalogue.vars(member)).into(),
+            fleet: value(json!({ "name": fleet.name, "domain": fleet.domain })),
+            pools: Arc::new(Snapshot { catalogue: catalogue.clone(), members: members.clone() }),
+        };
+        let (bytes, reads) = self.templates.render(template, inputs);
+        let output = (bytes.map(|bytes| (Blob::of(&bytes), bytes.into())), reads);
+        if !output.1.own {
+            self.shared.insert(template.to_owned(), output.clone());
+        }
+        output
+    }
+}
+
+impl Catalogue {
+    fn tags(&self, member: &Member, pool: &Pool) -> BTreeSet<Name> {
+        let of_machine = member.machine.as_ref().and_then(|machine| self.machine_tags.get(machine));
+        let of_node = self.fleet.nodes.get(&member.name).map(|node| &node.tags);
+        [Some(&pool.tags), of_machine, of_node].into_iter().flatten().flatten().cloned().collect()
+    }
+
+    fn vars(&self, member: &Member) -> Vars {
+        let of_pool = pool_in(&self.fleet, &member.pools).map(|(_, pool)| &pool.vars);
+        let of_node = self.fleet.nodes.get(&member.name).map(|node| &node.vars);
+        let mut vars = self.fleet.vars.clone();
+        [of_pool, of_node].into_iter().flatten().for_each(|closer| overlay(&mut vars, closer));
+        vars
+    }
+
+    /// A node as templates see it.
+    fn describe(&self, member: &Member) -> Value {
+        let pool = pool_in(&self.fleet, &member.pools);
+        let address = member.addresses.main();
+        let facts = member.facts.as_ref();
+        let interface = facts.and_then(|facts| facts.addresses.iter().find(|own| Some(own.ip) == address));
+        let domain = self.fleet.domain.as_ref().filter(|_| !member.name.as_str().contains('.'));
+        value(json!({
+            "id": member.id,
+            "name": member.name,
+            "fqdn": domain.map_or_else(|| member.name.to_string(), |domain| format!("{}.{domain}", member.name)),
+            "pool": pool.map(|(name, _)| name),
+            "index": member.index,
+            "zone": member.zone,
+            "tags": pool.map(|(_, pool)| self.tags(member, pool)),
+            "vars": self.vars(member),
+            "address": address,
+            "interface": interface.map(|own| &own.interface),
+            "addresses": member.addresses,
+            "facts": facts.map(|facts| json!({
+                "arch": member.arch,
+                "os": facts.os,
+                "os_id": facts.os_id,
+                "os_version": facts.os_version,
+                "kernel": facts.kernel,
+                "cpus": facts.cpus,
+                "memory_bytes": facts.memory_bytes,
+                "addresses": facts.addresses,
+            })),
+        }))
+    }
+}
+
+/// Tables are merged key by key; anything else is replaced.
+fn overlay(vars: &mut Vars, closer: &Vars) {
+    for (key, value) in closer {
+        match (vars.get_mut(key), value) {
+            (Some(serde_json::Value::Object(outer)), serde_json::Value::Object(inner)) => overlay(outer, inner),
+            _ => drop(vars.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// Leaves out what is not known, so that using it is an error and never the word "none" in a config file.
+fn value(mut json: serde_json::Value) -> Value {
+    fn prune(json: &mut serde_json::Value) {
+        if let Some(object) = json.as_object_mut() {
+            object.retain(|_, value| !value.is_null());
+            object.values_mut().for_each(prune);
+        }
+    }
+    prune(&mut json);
+    Serde(json).into()
+}
+
+#[derive(Debug)]
+struct Snapshot {
+    catalogue: Arc<Catalogue>,
+    members: Members,
+}
+
+impl Rosters for Snapshot {
+    fn names(&self) -> Vec<Name> {
+        self.catalogue.fleet.pools.keys().cloned().collect()
+    }
+
+    fn roster(&self, pool: &Name) -> Option<Value> {
+        let fleet = &self.catalogue.fleet;
+        fleet.pools.get(pool)?;
+        let mut rosters = self.catalogue.rosters.lock().ok()?;
+        let roster = rosters.entry(pool.clone()).or_insert_with(|| {
+            let belongs = |member: &&Member| pool_in(fleet, &member.pools).is_some_and(|(name, _)| name == pool);
+            let mut members: Vec<_> = self.members.values().filter(belongs).collect();
+            members.sort_by_key(|member| member.index);
+            members.into_iter().map(|member| self.catalogue.describe(member)).collect::<Vec<_>>().into()
+        });
+        Some(roster.clone())
+    }
+}

@@ -1,0 +1,98 @@
+//! What a fleet file's pools mean for the nodes that exist: who is renamed, who stays and who goes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use muster_shared::names::{Name, NodeId};
+
+use super::naming::Register;
+use crate::fleet::{Fleet, Machine, Slots};
+use crate::world::{Addresses, Claim, Naming, Node, Now};
+
+/// The records of all nodes once this fleet's pools are in force, or why they cannot be.
+pub fn reshape(nodes: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<BTreeMap<NodeId, Node>, String> {
+    let mut reshaped = nodes.clone();
+    let new_names: HashMap<&Name, &Name> =
+        fleet.pools.iter().filter_map(|(name, pool)| Some((pool.renamed_from.as_ref()?, name))).collect();
+    let machines = fleet.racks().flat_map(|(pool, rack)| rack.machines.iter().map(move |machine| (machine, pool)));
+    let machines: HashMap<_, _> = machines.map(|(machine, pool)| (machine.access.machine(), (machine, pool))).collect();
+    let occupied: std::collections::HashSet<_> = nodes.values().map(|node| &node.pool).collect();
+
+    for node in reshaped.values_mut() {
+        // A former name is back when an earlier revision is.
+        let former =
+            node.former_pools.iter().rev().find(|name| fleet.pools.contains_key(*name) && !occupied.contains(name));
+        let new_name = new_names.get(&node.pool).copied().or(former).filter(|_| !fleet.pools.contains_key(&node.pool));
+        if let Some(new_name) = new_name.cloned() {
+            if occupied.contains(&new_name) {
+                return Err(format!("pool {} cannot be renamed to {new_name}, which has nodes of its own", node.pool));
+            }
+            node.former_pools.retain(|name| *name != new_name);
+            node.former_pools.push(std::mem::replace(&mut node.pool, new_name));
+        }
+        node.leaving = !fleet.pools.contains_key(&node.pool);
+        let Some(claim) = &mut node.claim else { continue };
+        match machines.get(&claim.access.machine()) {
+            Some((machine, pool)) if **pool == node.pool => {
+                (claim.access, claim.zone) = (machine.access.clone(), machine.zone.clone());
+            }
+            _ => node.leaving = true,
+        }
+    }
+
+    for (pool, rack) in fleet.racks() {
+        let mut claimed: Vec<_> =
+            reshaped.values_mut().filter(|node| node.pool == *pool && node.claim.is_some() && !node.leaving).collect();
+        // Claims that never came to anything go first, then the highest numbers.
+        claimed.sort_by_key(|node| (node.key.is_none(), node.index));
+        claimed.into_iter().skip(rack.size).for_each(|node| node.leaving = true);
+    }
+    Ok(reshaped)
+}
+
+/// A node that is about to be.
+pub struct Newcomer<'a> {
+    pub id: NodeId,
+    pub serial: u64,
+    pub pool: &'a Name,
+    pub own_name: &'a str,
+    /// For a claimed machine.
+    pub machine: Option<(&'a Machine, muster_shared::names::Arch)>,
+}
+
+impl Newcomer<'_> {
+    pub fn into_node(self, fleet: &Fleet, register: &Register, now: Now) -> Option<Node> {
+        let pattern = fleet.pools.get(self.pool)?.hostname.as_ref();
+        let claim = self.machine.map(|(machine, arch)| Claim {
+            access: machine.access.clone(),
+            zone: machine.zone.clone(),
+            arch,
+            installed: false,
+        });
+        let index = register.free_index(self.pool);
+        let zone = claim.as_ref().and_then(|claim| claim.zone.as_ref()).map_or("", Name::as_str);
+        let slots = Slots { pool: self.pool.as_str(), zone, index, serial: self.serial };
+        let address = claim.as_ref().and_then(|claim| claim.access.host.parse().ok());
+        Some(Node {
+            id: self.id,
+            name: register.name(pattern, self.own_name, slots, None)?,
+            naming: Naming::Pool(pattern.cloned()),
+            own_name: self.own_name.to_owned(),
+            pool: self.pool.clone(),
+            former_pools: Vec::new(),
+            index,
+            serial: self.serial,
+            key: None,
+            certified_at: None,
+            approved: true,
+            revision: 0,
+            claim,
+            leaving: false,
+            created_at: now.wall,
+            absence: None,
+            build: None,
+            facts: None,
+            addresses: Addresses::first_of_each(address.as_slice()),
+            virtual_addresses: Default::default(),
+        })
+    }
+}

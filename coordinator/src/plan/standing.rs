@@ -1,0 +1,209 @@
+//! How a node stands, and why: the one account that tables, progress bars, JSON and rollouts all use.
+
+use muster_shared::report::{CheckState, ResourceState, VrrpState};
+use muster_shared::text;
+use serde::{Deserialize, Serialize};
+
+use super::claims;
+use crate::world::{Node, Presence, World};
+
+/// The key of problems with the agent's own upgrade.
+pub const AGENT: &str = "agent";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Failed,
+    Offline,
+    /// The coordinator has just started, and the node has not called yet.
+    Unknown,
+    Unapproved,
+    Paused,
+    /// Its pool only reports, and it is not as wanted.
+    Differs,
+    /// It will get further by itself.
+    Working,
+    /// A rollout has yet to reach it.
+    Queued,
+    Converged,
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Standing {
+    pub stage: Stage,
+    /// Empty only when it has converged.
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Problem {
+    /// The same from one report to the next: a resource's key, `check:NAME`, `vrrp:NAME`, `agent` or `node`.
+    pub key: String,
+    pub kind: ProblemKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProblemKind {
+    /// Something was tried on the node, and failed.
+    Failure,
+    /// Something could not be tried, so the node is as it was.
+    Gap,
+    Check,
+    Vrrp,
+}
+
+/// What is wrong in the node's last status, whichever desired state that was about.
+pub fn problems(node: &Node, presence: &Presence) -> Vec<Problem> {
+    let mut problems: Vec<_> = agent_problem(node, presence).into_iter().collect();
+    let Some(status) = &presence.status else { return problems };
+    let mut add = |key: String, kind, message: String| problems.push(Problem { key, kind, message });
+    if let Some(failure) = &status.failure {
+        add("node".to_owned(), ProblemKind::Failure, failure.clone());
+    }
+    for resource in &status.resources {
+        let (kind, what) = match resource.state {
+            ResourceState::Failed => (ProblemKind::Failure, "failed"),
+            ResourceState::Reverted => (ProblemKind::Failure, "was reverted"),
+            ResourceState::Held => (ProblemKind::Gap, "cannot be rendered"),
+            ResourceState::Unsupported => (ProblemKind::Gap, "is unsupported by this agent"),
+            ResourceState::Converged | ResourceState::Pending | ResourceState::Differs => continue,
+        };
+        add(resource.key.clone(), kind, because(format!("{} {what}", resource.key), resource.message.as_ref()));
+    }
+    for check in status.checks.iter().filter(|check| check.state == CheckState::Failing) {
+        let message = because(format!("check {} fails", check.name), check.message.as_ref());
+        add(format!("check:{}", check.name), ProblemKind::Check, message);
+    }
+    for vrrp in status.vrrp.iter().filter(|vrrp| matches!(vrrp.state, VrrpState::Fault | VrrpState::Stopped)) {
+        let message = format!("VRRP instance {} is in state {}", vrrp.instance, vrrp.state);
+        add(format!("vrrp:{}", vrrp.instance), ProblemKind::Vrrp, message);
+    }
+    problems
+}
+
+fn because(what: String, why: Option<&String>) -> String {
+    why.map_or(what.clone(), |why| format!("{what}: {why}"))
+}
+
+pub fn agent_problem(node: &Node, presence: &Presence) -> Option<Problem> {
+    let (wanted, build) = (presence.expected.as_ref()?.agent.as_ref()?, node.build.as_ref()?);
+    if wanted.is_met_by(&build.commit, build.binary) {
+        return None;
+    }
+    let commit = wanted.commit.short();
+    let (kind, message) = match (wanted.binary, &presence.upgrade.failed) {
+        (None, _) => {
+            let stays = build.commit.short();
+            let message = format!("no agent binary of commit {commit} for {}, so it stays on {stays}", wanted.arch);
+            (ProblemKind::Gap, format!("{message}; `muster release add` registers one"))
+        }
+        (Some(binary), Some(failed)) if (failed.binary, failed.asked_in) == (binary.hash, wanted.asked_in) => {
+            (ProblemKind::Failure, format!("agent {commit} failed and was rolled back: {}", failed.cause))
+        }
+        _ => return None,
+    };
+    Some(Problem { key: AGENT.to_owned(), kind, message })
+}
+
+/// What a connected node is still doing about the state that it is meant to have.
+pub fn activity(node: &Node, presence: &Presence) -> Option<String> {
+    let (Some(status), Some(build)) = (&presence.status, &node.build) else {
+        return Some("waiting for its first report".to_owned());
+    };
+    let Some(expected) = &presence.expected else { return Some("waiting for its desired state".to_owned()) };
+    if presence.verdict().is_none() {
+        return Some(status.busy.clone().unwrap_or_else(|| "taking its desired state".to_owned()));
+    }
+    let upgrade = &presence.upgrade;
+    if upgrade.on_trial {
+        return Some(format!("agent {} is on trial", build.commit.short()));
+    }
+    if presence.is_paused() {
+        return None;
+    }
+    let unmet = expected.agent.as_ref().filter(|wanted| !wanted.is_met_by(&build.commit, build.binary));
+    if let Some(wanted) = unmet.filter(|_| agent_problem(node, presence).is_none()) {
+        return Some(because(
+            format!("upgrading to {}", wanted.commit.short()),
+            upgrade.obstacle.as_ref().or(upgrade.busy.as_ref()),
+        ));
+    }
+    let pending = status.resources.iter().find(|resource| resource.state == ResourceState::Pending)?;
+    Some(because(format!("{} is pending", pending.key), pending.message.as_ref()))
+}
+
+pub fn standing(world: &World, node: &Node) -> Standing {
+    let (stage, reason) = match world.seen.presence.get(&node.id) {
+        _ if !node.approved => (Stage::Unapproved, format!("waiting for `muster node approve {}`", node.name)),
+        Some(presence) => connected(world, node, presence),
+        None => disconnected(world, node),
+    };
+    Standing { stage, reason }
+}
+
+fn disconnected(world: &World, node: &Node) -> (Stage, String) {
+    let visit = node.claim.as_ref().and_then(|claim| world.seen.visits.get(&claim.access.machine()));
+    let trouble = visit.and_then(|visit| visit.trouble());
+    match (&node.absence, trouble) {
+        (None, Some(trouble)) => (Stage::Failed, format!("cannot install the agent: {trouble}")),
+        (None, None) if node.claim.as_ref().is_some_and(|claim| !claim.installed) => {
+            (Stage::Working, "installing the agent".to_owned())
+        }
+        (None, None) if node.build.is_none() => (Stage::Working, "waiting for its first report".to_owned()),
+        (None, None) => (Stage::Unknown, "not heard from since the coordinator started".to_owned()),
+        (Some(absence), _) => {
+            let mut reason =
+                format!("offline since {}: {}", absence.since.strftime("%Y-%m-%d %H:%M:%S UTC"), absence.why);
+            if let Some(trouble) = trouble {
+                reason += &format!("; over SSH: {trouble}");
+            } else if node.claim.is_some() && claims::much_is_disconnected(world) {
+                reason += "; no agent is reinstalled while much of the fleet is disconnected";
+            }
+            (Stage::Offline, reason)
+        }
+    }
+}
+
+fn connected(world: &World, node: &Node, presence: &Presence) -> (Stage, String) {
+    let goal = world.goal_of(node);
+    let behind = node.revision != goal;
+    if node.leaving {
+        let wait = claims::hindrance_to_leaving(world, node).map_or(String::new(), |wait| format!(": {wait}"));
+        return (Stage::Working, format!("leaving pool {}{wait}", node.pool));
+    }
+    if let Some(activity) = activity(node, presence).filter(|_| presence.expected.is_some() || !behind) {
+        return (Stage::Working, activity);
+    }
+    let problems = problems(node, presence);
+    let failures: Vec<_> =
+        problems.iter().filter(|p| matches!(p.kind, ProblemKind::Failure | ProblemKind::Gap)).collect();
+    let resources = presence.status.iter().flat_map(|status| &status.resources);
+    let differing: Vec<_> = resources.filter(|r| r.state == ResourceState::Differs).map(|r| r.key.as_str()).collect();
+    let outdated = presence.expected.as_ref().and_then(|expected| expected.agent.as_ref()).zip(node.build.as_ref());
+    let outdated = outdated.is_some_and(|(wanted, build)| !wanted.is_met_by(&build.commit, build.binary));
+    let setback = [world.latest(), world.goal()].into_iter().flatten();
+    let setback =
+        setback.filter_map(|(revision, rollout)| Some((revision.number, rollout.setbacks.get(&node.id)?))).next();
+
+    if presence.is_paused() && (behind || outdated || !differing.is_empty() || !failures.is_empty()) {
+        (Stage::Paused, "paused on the node; `muster-agent resume` there lets it go on".to_owned())
+    } else if let Some((revision, setback)) = setback {
+        (Stage::Failed, format!("revision {revision} failed here: {}", setback.why))
+    } else if let [first, others @ ..] = &failures[..] {
+        let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+        (Stage::Failed, format!("{}{more}", first.message))
+    } else if behind {
+        (Stage::Queued, format!("on revision {}, waiting for its wave to revision {goal}", node.revision))
+    } else if !differing.is_empty() {
+        (Stage::Differs, format!("reports only, and differs in {}", text::clip(&differing.join(", "), 300)))
+    } else {
+        (Stage::Converged, String::new())
+    }
+}

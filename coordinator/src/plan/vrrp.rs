@@ -1,0 +1,67 @@
+//! One peer of a VIP at a time: backups first, and the holder only when a healthy backup is online.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use muster_shared::report::{CheckState, VrrpState, VrrpStatus};
+
+use super::wait::Wait;
+use crate::world::{Node, Presence, World};
+
+/// The nodes of each virtual address, online or not.
+pub struct Peers<'a> {
+    world: &'a World,
+    by_address: BTreeMap<IpAddr, Vec<&'a Node>>,
+}
+
+impl<'a> Peers<'a> {
+    pub fn new(world: &'a World) -> Self {
+        let mut by_address: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for node in world.nodes.values() {
+            node.virtual_addresses.iter().for_each(|address| by_address.entry(*address).or_default().push(node));
+        }
+        Self { world, by_address }
+    }
+
+    pub fn of(&self, node: &Node) -> impl Iterator<Item = &'a Node> {
+        let sharing = node.virtual_addresses.iter().filter_map(|address| self.by_address.get(address));
+        sharing.flatten().copied().filter(|peer| peer.id != node.id)
+    }
+
+    /// The instances that the node holds, or may hold for all that is known.
+    fn held(&self, node: &Node) -> impl Iterator<Item = &'a VrrpStatus> {
+        let real = node.facts.as_ref().is_some_and(|facts| !facts.confined);
+        let status = self.world.seen.presence.get(&node.id).and_then(|presence| presence.status.as_ref());
+        let instances = status.into_iter().flat_map(|status| &status.vrrp);
+        instances.filter(move |vrrp| vrrp.state == VrrpState::Master || (real && vrrp.state == VrrpState::Unknown))
+    }
+
+    /// Nodes that hold fewer VIPs go first.
+    pub fn holdings(&self, node: &Node) -> usize {
+        self.held(node).count()
+    }
+
+    /// Why the node must not be interrupted now. Only peers that `count` can take a VIP over.
+    pub fn missing_backup(&self, node: &Node, count: impl Fn(&Node) -> bool) -> Option<Wait> {
+        let own = self.world.seen.presence.get(&node.id)?;
+        self.held(node).flat_map(|vrrp| &vrrp.addresses).find_map(|vip| {
+            let peers = self.by_address.get(vip)?.iter().filter(|peer| peer.id != node.id && count(peer));
+            let mut presences = peers.map(|peer| self.world.seen.presence.get(&peer.id)).peekable();
+            // A VIP with a single node has no backup to wait for.
+            presences.peek()?;
+            let covered = presences.flatten().any(|peer| can_take_over(peer, vip, own));
+            (!covered).then(|| Wait::NoBackup { node: node.name.clone(), vip: vip.to_string() })
+        })
+    }
+}
+
+/// A check that fails on the holder too makes the backup no worse, and must not keep the cure from the holder.
+fn can_take_over(peer: &Presence, vip: &IpAddr, holder: &Presence) -> bool {
+    let (Some(peer), Some(holder)) = (&peer.status, &holder.status) else { return false };
+    let fails_on_holder =
+        |name| holder.checks.iter().any(|check| &check.name == name && check.state == CheckState::Failing);
+    peer.vrrp
+        .iter()
+        .any(|vrrp| vrrp.addresses.contains(vip) && matches!(vrrp.state, VrrpState::Backup | VrrpState::Master))
+        && peer.checks.iter().all(|check| check.state == CheckState::Passing || fails_on_holder(&check.name))
+}

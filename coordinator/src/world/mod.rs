@@ -1,0 +1,163 @@
+//! All that the coordinator knows: the records that it stores, and what it has seen since it started.
+
+mod event;
+mod machine;
+mod node;
+mod presence;
+mod revision;
+mod table;
+mod token;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use muster_shared::blob::Hash;
+use muster_shared::durable::Stored;
+use muster_shared::identity::PublicKey;
+use muster_shared::names::NodeId;
+use serde::{Deserialize, Serialize};
+
+pub use event::{Author, Event, EventKind};
+pub use machine::{Cleanup, Finding, MachineRecord, Visit};
+pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, is_local_interface};
+pub use presence::{Expected, Presence};
+pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Setback, Traveller, WantedAgent, Wave};
+pub use table::{Single, Table};
+pub use token::{Secret, Token};
+
+use crate::fleet::{Fleet, MachineId};
+use crate::store::{Store, Write};
+
+/// Timers run on `up`, so that setting the clock disturbs none of them.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    pub wall: Timestamp,
+    /// Since this coordinator started.
+    pub up: Duration,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Control {
+    pub epoch: u64,
+    /// The upper half of each generation counter, so that generations grow with no write for each.
+    pub starts: u64,
+    pub last_serial: u64,
+    /// The revision whose pools are in force. Machines come and go with an apply, not with its waves.
+    pub pools_from: u64,
+    /// The last revision that went out whole. New nodes start on it, and a halted rollout returns to it.
+    pub stable: u64,
+    pub frozen_by: Option<Author>,
+    /// The coordinator's own build when it last started. Only a change of it starts an upgrade.
+    pub own_build: Option<String>,
+}
+
+/// The nodes that are between two revisions.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transit {
+    /// There is one wave at most, whatever it belongs to.
+    pub wave: Option<Wave>,
+    /// Nodes of a wave that was superseded before its soak was over. They go first in the next rollout.
+    pub unproved: BTreeMap<NodeId, Traveller>,
+}
+
+macro_rules! format_1 {
+    ($($type:ty),*) => {$(impl Stored for $type { const FORMAT: u32 = 1; })*};
+}
+
+format_1!(Control, Transit, Node, Tombstone, MachineRecord, Revision, Rollout, AgentBinary, Token, Secret, Event);
+
+macro_rules! world {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        pub struct World {
+            $($(#[$doc])* pub $field: $type,)*
+            pub seen: Seen,
+        }
+
+        impl World {
+            pub fn load(store: &mut dyn Store) -> Result<Self> {
+                Ok(Self { $($field: <$type>::load(store, stringify!($field))?,)* seen: Seen::default() })
+            }
+
+            /// What has changed since the last call. Each field's name is the prefix of its keys.
+            pub fn take_writes(&mut self) -> Result<Vec<Write>> {
+                let mut writes = Vec::new();
+                $(self.$field.take_writes(stringify!($field), &mut writes)?;)*
+                Ok(writes)
+            }
+        }
+    };
+}
+
+world! {
+    control: Single<Control>,
+    transit: Single<Transit>,
+    nodes: Table<NodeId, Node>,
+    /// The keys of removed nodes, which are told so if they ever call again.
+    tombstones: Table<String, Tombstone>,
+    machines: Table<MachineId, MachineRecord>,
+    revisions: Table<u64, Revision>,
+    /// One for each revision.
+    rollouts: Table<u64, Rollout>,
+    /// By commit and architecture.
+    releases: Table<String, AgentBinary>,
+    /// By the hash of their secret.
+    tokens: Table<Hash, Token>,
+    secrets: Table<Hash, Secret>,
+    events: Table<u64, Event>,
+}
+
+/// What lives in memory only.
+#[derive(Default)]
+pub struct Seen {
+    /// The nodes that are connected.
+    pub presence: HashMap<NodeId, Presence>,
+    /// When a node's link ended, if it did since the start.
+    pub lost_at: HashMap<NodeId, Duration>,
+    pub by_key: HashMap<PublicKey, NodeId>,
+    pub visits: BTreeMap<MachineId, Visit>,
+    pub wave_began: Duration,
+    pub soak_began: Option<Duration>,
+}
+
+/// How long after a start a node that has not called is unknown, rather than offline.
+pub const START_GRACE: Duration = Duration::from_secs(30);
+
+impl World {
+    /// The fleet whose pools are in force.
+    pub fn fleet(&self) -> Option<&Fleet> {
+        self.revisions.get(&self.control.pools_from).map(|revision| &*revision.fleet)
+    }
+
+    pub fn latest(&self) -> Option<(&Revision, &Rollout)> {
+        let (number, revision) = self.revisions.last_key_value()?;
+        Some((revision, self.rollouts.get(number)?))
+    }
+
+    /// The revision that nodes are being brought to.
+    pub fn goal(&self) -> Option<(&Revision, &Rollout)> {
+        match self.latest()? {
+            (_, rollout) if rollout.state.was_stopped() => {
+                Some((self.revisions.get(&self.control.stable)?, self.rollouts.get(&self.control.stable)?))
+            }
+            latest => Some(latest),
+        }
+    }
+
+    /// The revision that this node should be on.
+    pub fn goal_of(&self, node: &Node) -> u64 {
+        let Some((revision, rollout)) = self.goal() else { return node.revision };
+        rollout.setbacks.get(&node.id).map_or(revision.number, |setback| setback.back_to)
+    }
+
+    pub fn is_in_wave(&self, node: &NodeId) -> bool {
+        self.transit.wave.as_ref().is_some_and(|wave| wave.members.contains_key(node))
+    }
+
+    /// By name or by ID.
+    pub fn find_node(&self, typed: &str) -> Option<&Node> {
+        let typed = typed.trim().to_ascii_lowercase();
+        self.nodes.values().find(|node| node.name.as_str() == typed).or_else(|| self.nodes.get(typed.as_str()))
+    }
+}

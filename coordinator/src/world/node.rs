@@ -1,0 +1,160 @@
+//! A node's record. It exists from the moment a machine is claimed or joins.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use muster_shared::blob::Hash;
+use muster_shared::identity::PublicKey;
+use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
+use muster_shared::report::Facts;
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::{Access, Pattern};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub id: NodeId,
+    pub name: Hostname,
+    pub naming: Naming,
+    /// What the machine was called before Muster came.
+    pub own_name: String,
+    pub pool: Name,
+    /// What its pool is called in revisions from before a rename.
+    pub former_pools: Vec<Name>,
+    pub index: u32,
+    pub serial: u64,
+    /// `None` until it has joined.
+    pub key: Option<PublicKey>,
+    pub certified_at: Option<Timestamp>,
+    pub approved: bool,
+    /// The revision that its desired state is rendered from; 0 before its first.
+    pub revision: u64,
+    pub claim: Option<Claim>,
+    /// The fleet file no longer has room for it. It goes as soon as that is safe.
+    pub leaving: bool,
+    pub created_at: Timestamp,
+    /// Set while it is known to be offline.
+    pub absence: Option<Absence>,
+    /// The rest is what it last reported.
+    pub build: Option<Build>,
+    pub facts: Option<Facts>,
+    pub addresses: Addresses,
+    /// The virtual addresses of its VRRP instances, so that its peers are known while it is offline.
+    pub virtual_addresses: BTreeSet<IpAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Naming {
+    /// Its join token said so.
+    Fixed,
+    /// It is named anew only if its pool's pattern, or the lack of one, changes.
+    Pool(Option<Pattern>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub access: Access,
+    pub zone: Option<Name>,
+    pub arch: Arch,
+    /// Until this is set, the claim is only an intent, and the installation is repeated.
+    pub installed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Absence {
+    pub since: Timestamp,
+    pub why: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    pub commit: Commit,
+    pub version: String,
+    pub arch: Arch,
+    pub binary: Hash,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Addresses {
+    pub private: Option<IpAddr>,
+    pub public: Option<IpAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tombstone {
+    pub keep_files: bool,
+}
+
+impl Node {
+    /// Whether it gets a desired state: it is approved, and has said what it is.
+    pub fn is_managed(&self) -> bool {
+        self.approved && self.build.is_some() && self.facts.is_some()
+    }
+
+    /// Its pool's present name, then the former ones.
+    pub fn pool_names(&self) -> impl Iterator<Item = &Name> {
+        std::iter::once(&self.pool).chain(self.former_pools.iter().rev())
+    }
+}
+
+/// Interfaces of containers and virtual machines. Their addresses are the same on many nodes, and reach no peer.
+pub fn is_local_interface(name: &str) -> bool {
+    let prefixes = ["docker", "br-", "veth", "virbr", "cni", "flannel", "cali", "lxcbr", "podman"];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+impl Addresses {
+    /// The one that peers should use.
+    pub fn main(&self) -> Option<IpAddr> {
+        self.private.or(self.public)
+    }
+
+    /// Chooses among a node's addresses: those that are `preferred`, in that order, then IPv4 before IPv6.
+    pub fn choose(facts: &Facts, preferred: &[IpAddr]) -> Self {
+        let usable = facts.addresses.iter().filter(|a| !is_local_interface(&a.interface) || preferred.contains(&a.ip));
+        let mut addresses: Vec<_> = usable.map(|address| address.ip).collect();
+        addresses.sort_by_key(|ip| (preferred.iter().position(|p| p == ip).unwrap_or(usize::MAX), ip.is_ipv6()));
+        Self::first_of_each(&addresses)
+    }
+
+    pub fn first_of_each(addresses: &[IpAddr]) -> Self {
+        let first = |private| addresses.iter().copied().find(|ip| is_private(ip) == private);
+        Self { private: first(true), public: first(false) }
+    }
+}
+
+fn is_private(ip: &IpAddr) -> bool {
+    match ip {
+        // 100.64.0.0/10 is the shared address space of RFC 6598.
+        IpAddr::V4(v4) => v4.is_private() || v4.is_loopback() || matches!(v4.octets(), [100, 64..128, ..]),
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_shared::report::Address;
+
+    use super::*;
+
+    #[test]
+    fn a_nodes_address_is_one_that_peers_can_reach_and_it_stays_put() {
+        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
+        let listed = [
+            ("docker0", "172.17.0.1"),
+            ("eth0", "2001:db8::7"),
+            ("eth0", "192.0.2.7"),
+            ("eth1", "10.0.0.2"),
+            ("eth1", "10.0.0.7"),
+        ];
+        let addresses =
+            listed.map(|(interface, text)| Address { interface: interface.into(), ip: ip(text), prefix: 24 });
+        let facts = Facts { addresses: addresses.into(), ..Facts::default() };
+
+        let chosen = Addresses::choose(&facts, &[]);
+        assert_eq!((chosen.private, chosen.public), (Some(ip("10.0.0.2")), Some(ip("192.0.2.7"))));
+        assert_eq!(Addresses::choose(&facts, &[ip("10.9.9.9"), ip("10.0.0.7")]).main(), Some(ip("10.0.0.7")));
+    }
+}

@@ -1,0 +1,51 @@
+//! A connected node: what it has said on this link, and what it has been told.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use muster_shared::desired::Release;
+use muster_shared::report::{CheckState, Received, Sample, Status, Upgrade, VrrpState};
+
+#[derive(Debug, Clone)]
+pub struct Presence {
+    pub session: u64,
+    pub remote: SocketAddr,
+    pub connected_at: Duration,
+    /// When it last connected or was sent a state.
+    pub stirred_at: Duration,
+    pub vrrp_changed_at: Duration,
+    /// The state that it had when it connected.
+    pub held: Option<Received>,
+    pub expected: Option<Expected>,
+    /// It was asked to retry, so its status no longer counts.
+    pub retrying: bool,
+    pub status: Option<Status>,
+    pub upgrade: Upgrade,
+    pub sample: Option<Sample>,
+}
+
+/// The desired state that a node is meant to have.
+#[derive(Debug, Clone)]
+pub struct Expected {
+    pub received: Received,
+    pub agent: Option<Release>,
+}
+
+impl Presence {
+    /// The status, if it is the agent's last word on the state that it is meant to have.
+    pub fn verdict(&self) -> Option<&Status> {
+        let (status, expected) = (self.status.as_ref()?, self.expected.as_ref()?);
+        (status.about == Some(expected.received) && status.busy.is_none() && !self.retrying).then_some(status)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.paused_until.is_some())
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| {
+            status.checks.iter().all(|check| check.state == CheckState::Passing)
+                && status.vrrp.iter().all(|vrrp| !matches!(vrrp.state, VrrpState::Fault | VrrpState::Stopped))
+        })
+    }
+}

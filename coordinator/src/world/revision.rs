@@ -1,0 +1,168 @@
+//! Revisions, and their way through the fleet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use muster_shared::blob::Blob;
+use muster_shared::desired::Release;
+use muster_shared::names::{Arch, Commit, Name, NodeId};
+use muster_shared::stamp::Stamp;
+use serde::{Deserialize, Serialize};
+
+use super::Author;
+use crate::fleet::Fleet;
+
+/// Never changes once made.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub number: u64,
+    pub created_at: Timestamp,
+    pub author: Author,
+    /// What brought it about, and what it changes.
+    pub summary: String,
+    #[serde(with = "shared_fleet")]
+    pub fleet: Arc<Fleet>,
+    pub agent: WantedAgent,
+}
+
+mod shared_fleet {
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(fleet: &Fleet, serializer: S) -> Result<S::Ok, S::Error> {
+        fleet.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Fleet>, D::Error> {
+        Fleet::deserialize(deserializer).map(Arc::new)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WantedAgent {
+    pub commit: Commit,
+    pub binaries: BTreeMap<Arch, Blob>,
+    pub asked_in: u64,
+}
+
+impl WantedAgent {
+    pub fn is_same_build(&self, other: &Self) -> bool {
+        self.commit == other.commit && self.binaries == other.binaries
+    }
+}
+
+impl Revision {
+    pub fn release(&self, arch: &Arch) -> Release {
+        Release {
+            commit: self.agent.commit.clone(),
+            arch: arch.clone(),
+            binary: self.agent.binaries.get(arch).copied(),
+            trial_timeout: self.fleet.trial_timeout,
+            asked_in: self.agent.asked_in,
+        }
+    }
+}
+
+/// An agent binary that the coordinator can hand out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentBinary {
+    pub stamp: Stamp,
+    pub blob: Blob,
+    pub added_at: Timestamp,
+    /// Why it failed on a node.
+    pub failed: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub state: RolloutState,
+    pub at_once: bool,
+    pub ended_at: Option<Timestamp>,
+    /// Why it was stopped.
+    pub message: Option<String>,
+    pub waves_begun: u32,
+    /// How many waves have proved something: by pool if it has its own waves, and under "" for the others.
+    pub steps: BTreeMap<String, usize>,
+    /// How many nodes of each pool have passed their wave.
+    pub passed: BTreeMap<Name, usize>,
+    pub proved: BTreeSet<Class>,
+    /// The nodes on which it failed.
+    pub setbacks: BTreeMap<NodeId, Setback>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutState {
+    Running,
+    Paused,
+    /// Every node that could take it has. The others catch up, in waves too, when they can.
+    Done,
+    Halted,
+    Aborted,
+    Superseded,
+}
+
+impl RolloutState {
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Running | Self::Paused)
+    }
+
+    pub fn was_stopped(self) -> bool {
+        matches!(self, Self::Halted | Self::Aborted)
+    }
+}
+
+impl std::fmt::Display for RolloutState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Rollout {
+    pub fn new(state: RolloutState, at_once: bool) -> Self {
+        Self {
+            state,
+            at_once,
+            ended_at: None,
+            message: None,
+            waves_begun: 0,
+            steps: BTreeMap::new(),
+            passed: BTreeMap::new(),
+            proved: BTreeSet::new(),
+            setbacks: BTreeMap::new(),
+        }
+    }
+}
+
+/// Nodes that are alike enough for one to prove a change for the others.
+pub type Class = (Name, Arch);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub back_to: u64,
+    pub why: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Wave {
+    /// The rollout that it belongs to.
+    pub revision: u64,
+    /// It undoes a change. Nothing is blamed on it, and it does not soak.
+    pub back: bool,
+    pub members: BTreeMap<NodeId, Traveller>,
+}
+
+/// A node in a wave.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Traveller {
+    pub from: u64,
+    /// The problems that it had before, by key. The change is not blamed for them.
+    pub excused: BTreeSet<String>,
+    /// Those of them that hide nothing about the change, so that the node can still prove it.
+    pub unrelated: BTreeSet<String>,
+    pub soak: Duration,
+    /// How long it may be out of touch.
+    pub patience: Duration,
+    pub timeout: Duration,
+}

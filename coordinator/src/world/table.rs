@@ -1,0 +1,116 @@
+//! Records in memory that know which of them the store has yet to get.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::ops::Deref;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use muster_shared::durable::Stored;
+
+use crate::store::{Store, Write};
+
+/// Reads like a map. A change that changes nothing causes no write.
+pub struct Table<K, V> {
+    records: BTreeMap<K, V>,
+    unsaved: BTreeSet<K>,
+}
+
+impl<K, V> Deref for Table<K, V> {
+    type Target = BTreeMap<K, V>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.records
+    }
+}
+
+impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K, V> {
+    pub(super) fn load(store: &mut dyn Store, name: &str) -> Result<Self> {
+        let prefix = format!("{name}/");
+        let mut records = BTreeMap::new();
+        for (key, json) in store.range(&prefix)? {
+            let parsed = key.strip_prefix(&prefix).and_then(|key| key.parse().ok());
+            records
+                .insert(parsed.with_context(|| format!("the store has a damaged key {key:?}"))?, decode(&key, &json)?);
+        }
+        Ok(Self { records, unsaved: BTreeSet::new() })
+    }
+
+    pub(super) fn take_writes(&mut self, name: &str, writes: &mut Vec<Write>) -> Result<()> {
+        for key in std::mem::take(&mut self.unsaved) {
+            writes.push((format!("{name}/{key}"), self.records.get(&key).map(Stored::to_json).transpose()?));
+        }
+        Ok(())
+    }
+
+    pub fn insert(&mut self, key: K, record: V) {
+        if self.records.get(&key) != Some(&record) {
+            self.unsaved.insert(key.clone());
+            self.records.insert(key, record);
+        }
+    }
+
+    /// Says whether the record is there and has changed.
+    pub fn update(&mut self, key: &K, change: impl FnOnce(&mut V)) -> bool {
+        let changed = self.records.get_mut(key).is_some_and(|record| changes(record, change));
+        if changed {
+            self.unsaved.insert(key.clone());
+        }
+        changed
+    }
+
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        let record = self.records.remove(key)?;
+        self.unsaved.insert(key.clone());
+        Some(record)
+    }
+
+    /// Gives back what it removed.
+    pub fn remove_where(&mut self, unwanted: impl Fn(&K, &V) -> bool) -> Vec<V> {
+        let keys: Vec<_> =
+            self.records.iter().filter(|(key, record)| unwanted(key, record)).map(|(key, _)| key.clone()).collect();
+        keys.iter().filter_map(|key| self.remove(key)).collect()
+    }
+}
+
+/// A record of which there is only one.
+pub struct Single<V> {
+    record: V,
+    unsaved: bool,
+}
+
+impl<V> Deref for Single<V> {
+    type Target = V;
+
+    fn deref(&self) -> &V {
+        &self.record
+    }
+}
+
+impl<V: Stored + Default + Clone + PartialEq> Single<V> {
+    pub(super) fn load(store: &mut dyn Store, name: &str) -> Result<Self> {
+        let record = store.range(name)?.first().map(|(key, json)| decode(key, json)).transpose()?;
+        Ok(Self { record: record.unwrap_or_default(), unsaved: false })
+    }
+
+    pub(super) fn take_writes(&mut self, name: &str, writes: &mut Vec<Write>) -> Result<()> {
+        if std::mem::take(&mut self.unsaved) {
+            writes.push((name.to_owned(), Some(self.record.to_json()?)));
+        }
+        Ok(())
+    }
+
+    pub fn update(&mut self, change: impl FnOnce(&mut V)) {
+        self.unsaved |= changes(&mut self.record, change);
+    }
+}
+
+fn changes<V: Clone + PartialEq>(record: &mut V, change: impl FnOnce(&mut V)) -> bool {
+    let before = record.clone();
+    change(record);
+    *record != before
+}
+
+fn decode<V: Stored>(key: &str, json: &[u8]) -> Result<V> {
+    V::from_json(json).with_context(|| format!("cannot read the record {key:?} in the store"))
+}

@@ -1,0 +1,26 @@
+//! Join tokens and uploaded secrets, as stored.
+
+use jiff::Timestamp;
+use muster_shared::names::{Hostname, Name, NodeId};
+use serde::{Deserialize, Serialize};
+
+use super::Author;
+use crate::store::vault::Sealed;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub pool: Name,
+    pub author: Author,
+    pub expires_at: Timestamp,
+    pub uses_left: u32,
+    pub name: Option<Hostname>,
+    pub needs_approval: bool,
+    /// Made for one claimed machine: whoever joins with it is that node.
+    pub node: Option<NodeId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    pub sealed: Sealed,
+    pub added_at: Timestamp,
+}
