@@ -95,6 +95,14 @@ impl<'a> Member<'a> {
         kind.apply(self.machine, &original)
     }
 
+    /// Validates the version that is in place, now that its neighbours have changed.
+    pub fn validate_again(&self) -> Result<()> {
+        match (self.wanted().and_then(resources::kind), &self.entry.original) {
+            (Some(kind), Some(original)) => kind.validate(self.machine, original),
+            _ => Ok(()),
+        }
+    }
+
     /// Makes the goal the last good version.
     pub fn commit(&mut self) -> Result<()> {
         if self.wanted().is_none() && self.is_kept_on_removal() {

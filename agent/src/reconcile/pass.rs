@@ -13,7 +13,7 @@ use super::drift::Watcher;
 use super::group::{Goal, Group};
 use super::ledger::{Ledger, Rejection};
 use super::member::Member;
-use crate::resources::{self, Detail, Kind, Machine};
+use crate::resources::{self, Detail, Kind, Machine, Stage};
 
 /// A trigger that takes the agent down with it, as a reboot does, would otherwise run for ever.
 const MAX_RESUMED: u32 = 3;
@@ -131,21 +131,15 @@ impl Pass<'_> {
 
     fn try_change(&mut self) -> Result<(), Setback> {
         let owed_before: Vec<_> = self.members.iter().map(|member| member.entry.owed.clone()).collect();
-        for index in 0..self.members.len() {
-            let member = &mut self.members[index];
-            if !member.is_changing {
-                member.problem = member.hold().err().as_ref().map(describe);
-            } else if let Err(error) = member.advance() {
-                // No service has been told of the files written so far, so none needs telling that they are back.
-                for (member, owed) in self.members.iter_mut().zip(owed_before).filter(|(member, _)| member.is_changing)
-                {
-                    if member.touched {
-                        member.entry.owed = owed;
-                    }
+        if let Err((culprit, error)) = self.advance() {
+            // No service has been told of the files written so far, so none needs telling that they are back.
+            for (member, owed) in self.members.iter_mut().zip(owed_before) {
+                if member.is_changing && member.touched {
+                    member.entry.owed = owed;
                 }
-                self.hold(Attempt::Usual);
-                return Err(Setback { state: ResourceState::Failed, why: describe(&error), culprit: Some(index) });
             }
+            self.hold(Attempt::Usual);
+            return Err(Setback { state: ResourceState::Failed, why: describe(&error), culprit: Some(culprit) });
         }
         self.report.changed = self.members.iter().any(|member| member.is_changing && member.touched);
 
@@ -157,6 +151,24 @@ impl Pass<'_> {
             // Power fails here: those not yet committed still owe their actions, which run once more.
             let saved = if member.is_changing { member.commit() } else { member.settle(true) };
             member.problem = member.problem.take().or(saved.err().as_ref().map(describe));
+        }
+        Ok(())
+    }
+
+    /// Puts each goal on the machine, up to the first member that fails.
+    fn advance(&mut self) -> Result<(), (usize, anyhow::Error)> {
+        let mut is_unchecked = false;
+        for (index, member) in self.members.iter_mut().enumerate() {
+            if member.is_changing {
+                member.advance().map_err(|error| (index, error))?;
+                is_unchecked |= member.touched && member.kinds().all(|kind| kind.stage() < Stage::ValidatedFile);
+            } else {
+                member.problem = member.hold().err().as_ref().map(describe);
+            }
+            // A file with no validator of its own is likely to be included by one that has.
+            if is_unchecked && !(member.is_changing && member.touched) && member.problem.is_none() {
+                member.validate_again().map_err(|error| (index, error))?;
+            }
         }
         Ok(())
     }

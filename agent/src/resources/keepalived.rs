@@ -139,7 +139,12 @@ fn was(original: &Original, note: &str) -> bool {
 }
 
 fn install() -> Result<()> {
-    if process::is_installed(PROGRAM) { Ok(()) } else { packages::install(PROGRAM) }
+    if process::is_installed(PROGRAM) {
+        return Ok(());
+    }
+    packages::install(PROGRAM)?;
+    // Debian enables and starts what it installs. That must wait until a config has passed its check.
+    ["stop", "disable"].into_iter().try_for_each(|verb| systemd::systemctl(verb, UNIT))
 }
 
 fn attributes(spec: &KeepalivedSpec, machine: &Machine, original: Option<&Original>) -> Result<Attributes> {

@@ -91,6 +91,17 @@ async fn a_validator_sees_the_candidate_among_its_neighbours_and_a_refusal_chang
 }
 
 #[tokio::test]
+async fn a_file_is_validated_again_when_one_that_it_may_include_changes() {
+    let mut node = Node::new();
+    let validate = Some(shell("! grep typo $(dirname {path})/part"));
+    let main = FileSpec { validate, ..node.file_with("/conf/main", "main", LOAD) };
+    node.converge(&[&main, &node.file_with("/conf/part", "1", LOAD)]).await;
+    let outcome = node.apply(&[&main, &node.file_with("/conf/part", "typo", LOAD)]).await;
+    says(&outcome.resources[1], Failed, "status 1: typo");
+    assert_eq!(node.sh("cat loads conf/part"), "main1\n1");
+}
+
+#[tokio::test]
 async fn a_trigger_that_a_crash_cut_off_runs_at_the_next_start_and_can_still_revert() {
     for (content, state, loads) in [("new", Converged, "old\nnew\n"), ("bad", Reverted, "old\nbad\nold\n")] {
         let mut node = Node::new();
