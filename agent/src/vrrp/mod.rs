@@ -150,7 +150,9 @@ struct Journal {
 impl Journal {
     fn new(is_live: bool) -> Self {
         let notifier = is_live.then(Notifier::new).and_then(Result::ok);
-        Self { notifier, last: None, is_unread: false, pause: JOURNAL_PAUSES.0, read_at: Instant::now() }
+        let journal = Self { notifier, last: None, is_unread: false, pause: JOURNAL_PAUSES.0, read_at: Instant::now() };
+        journal.watch_directories();
+        journal
     }
 
     /// Safe to cancel.
