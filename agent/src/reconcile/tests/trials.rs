@@ -124,7 +124,8 @@ async fn a_trigger_that_a_crash_cut_off_runs_at_the_next_start_and_can_still_rev
 #[tokio::test]
 async fn a_trigger_that_stops_the_agent_each_time_is_given_up() {
     let mut node = Node::new();
-    let file = node.file_with("/f", "x", "touch hang; echo >>runs; while test -e hang; do sleep 0.02; done");
+    node.sh("touch hang");
+    let file = node.file_with("/f", "x", "echo >>runs; while test -e hang; do sleep 0.02; done");
     for runs in 1..=4 {
         node.send(resources(&[&file]), Mode::Enforce, false);
         node.until_reads("/runs", &"\n".repeat(runs)).await;
