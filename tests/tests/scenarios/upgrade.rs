@@ -41,19 +41,17 @@ fn a_release_that_fails_is_named_by_apply_and_the_node_stays_as_it_was() {
 }
 
 #[test]
-fn an_agent_that_only_reports_upgrades_and_a_paused_one_waits() {
+fn an_agent_that_only_reports_still_upgrades() {
     let coordinator = Coordinator::start();
-    let fleet = format!("{FLEET}enforce = false\n");
+    let fleet = format!("{FLEET}enforce = false\n[[files]]\npath = '/etc/motd'\ncontent = 'hello'\n");
     coordinator.apply(&fleet);
     let agent = Agent::start(coordinator.build(), &coordinator.join_token("edge", &["--name", "edge-1"]));
     coordinator.wait_for_node("edge-1", "be online", |node| node.online);
-    agent.run(&["pause"]).ok();
 
     let wanted = Candidate::good("next").add_to(&coordinator, "60s");
-    coordinator.try_apply(&format!("{fleet}{wanted}"), &["--wait", "none", "--at-once"]).ok();
-    wait_for("the agent to say why it waits", || agent.run(&["status"]).ok().contains("waits for the pause to end"));
-    agent.run(&["resume"]).ok();
+    coordinator.try_apply(&format!("{fleet}{wanted}"), &["--wait", "none"]).ok();
     coordinator.wait_for_node("edge-1", "upgrade", |node| node.commit == "next");
+    assert_eq!(agent.read("/etc/motd"), None);
 }
 
 #[test]

@@ -253,3 +253,16 @@ fn going_back_needs_no_transfer_and_a_newer_launcher_leaves_the_slots_in_charge(
     scene.stand_in.wait_for("a new session", |heard| heard.greetings.len() > sessions);
     assert_eq!(scene.stand_in.script().greetings[sessions].commit.as_str(), "first");
 }
+
+#[test]
+fn a_paused_agent_does_not_upgrade_until_it_is_resumed() {
+    let scene = Scene::new();
+    scene.agent.run(&["pause"]).ok();
+    scene.roll_out(&Candidate::good("next"), AMPLE);
+    wait_for("the agent to say why it waits", || {
+        scene.agent.run(&["status"]).ok().contains("waits for the pause to end")
+    });
+    assert_eq!(scene.count_files("incoming"), 0);
+    scene.agent.run(&["resume"]).ok();
+    scene.expect_kept("next");
+}
