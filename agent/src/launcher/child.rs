@@ -22,6 +22,9 @@ use crate::layout::Layout;
 
 /// The launcher's own first argument for [`exec`].
 pub const EXEC: &str = "exec-slot";
+/// glibc would keep a heap for each thread that ever ran, and large buffers long after they were freed.
+const FRUGAL_MALLOC: &str =
+    "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072:glibc.pthread.stack_cache_size=0";
 const MAX_LINE: usize = 64 << 10;
 
 /// What [`exec`] says in place of the agent.
@@ -48,6 +51,9 @@ impl Child {
         // What the agent runs must not speak to systemd in the service's name.
         for variable in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"] {
             command.env_remove(variable);
+        }
+        if std::env::var_os("GLIBC_TUNABLES").is_none() {
+            command.env("GLIBC_TUNABLES", FRUGAL_MALLOC);
         }
         Ok(Self { process: command.spawn()?, socket: Some(ours), unread: Vec::new(), exec_failure: None })
     }
