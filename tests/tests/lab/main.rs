@@ -5,4 +5,7 @@ mod harness;
 mod install;
 mod self_rescue;
 mod ssh;
+mod static_pools;
+mod story;
+mod units;
 mod upgrade;
