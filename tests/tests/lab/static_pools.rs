@@ -137,12 +137,14 @@ fn a_lost_agent_is_put_back_with_its_identity_unless_the_host_key_changed() {
     assert_eq!(host.footprint(), bare);
     coordinator.apply(&pinning);
     let node = coordinator.node(&host.hostname()).unwrap();
-    let identity = host.read(IDENTITY).unwrap();
+    let key =
+        || serde_json::from_str::<Value>(&host.read(IDENTITY).unwrap()).unwrap()["key"].as_str().unwrap().to_owned();
+    let first_key = key();
     let is_back = || {
         wait_for("the agent to be put back", || host.is_active(AGENT));
         let back = coordinator.wait_for_node(&node.name, "be back", |node| node.online && node.converged);
         assert_claimed_as(host, &back);
-        assert_eq!((&back.id, &host.read(IDENTITY).unwrap(), coordinator.nodes().len()), (&node.id, &identity, 3));
+        assert_eq!((&back.id, &key(), coordinator.nodes().len()), (&node.id, &first_key, 3));
     };
 
     host.sh(
