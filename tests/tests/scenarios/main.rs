@@ -1,6 +1,9 @@
 //! A real coordinator and real confined agents on loopback. These tests need no root, and run in parallel.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod adoption;
+mod checks;
+mod files;
 mod harness;
 mod link;
 mod protocol;
