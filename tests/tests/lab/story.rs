@@ -101,11 +101,14 @@ fn bare_machines_become_a_fleet_that_keeps_its_vip_and_upgrades_itself() {
     let (before, client) = (services(), lab.probe(&format!("{VIP}:80")));
     coordinator.replace_with(&second);
     wait_until_all_run(&coordinator, "second");
+    wait_for("the rollout to end", || coordinator.status()["rollout"]["state"] == "done");
     assert!(agent_started(backup) < agent_started(master));
 
     // A build that crashes is rolled back on the backup, and never reaches the master.
     let (wanting_it, untouched) = (Candidate::faulty("exits").add_to(&coordinator, "60s"), agent_started(master));
     coordinator.try_apply(&format!("{FLEET}\n{wanting_it}"), &[]).fails(1).says(&backup.hostname()).says("exited");
+    coordinator.wait_for_node(&backup.hostname(), "run the last good build", |n| n.online && n.commit == "second");
+    coordinator.apply(FLEET);
     wait_until_all_run(&coordinator, "second");
     assert_eq!(agent_started(master), untouched);
 
