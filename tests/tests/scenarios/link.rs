@@ -179,3 +179,12 @@ fn install_can_be_repeated_keeps_its_fleet_and_is_undone_by_uninstall() {
         }
     }
 }
+
+#[test]
+fn an_uninstall_that_keeps_files_changes_none() {
+    let coordinator = fleet();
+    let mut agent = Agent::join(&coordinator, "edge", "edge-1");
+    agent.stop();
+    agent.run(&["uninstall", "--keep-files"]).ok();
+    assert_eq!((agent.read("/etc/motd").unwrap().as_str(), agent.read(IDENTITY)), ("hello", None));
+}
