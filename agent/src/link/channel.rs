@@ -106,7 +106,7 @@ fn describe(error: ConnectionError) -> anyhow::Error {
             anyhow!("the coordinator closed the link: {}", String::from_utf8_lossy(&close.reason))
         }
         ConnectionError::TimedOut => anyhow!("the coordinator fell silent"),
-        ConnectionError::Reset => anyhow!("the coordinator has restarted"),
+        ConnectionError::Reset => anyhow!("the coordinator has restarted, or had given this link up"),
         other => other.into(),
     }
 }
