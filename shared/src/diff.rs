@@ -13,6 +13,7 @@ pub const MAX_OUTPUT: usize = 32 << 10;
 ///
 /// ```
 /// assert_eq!(muster_shared::diff::unified(b"a\n", b"b\n"), "@@ -1 +1 @@\n-a\n+b\n");
+/// assert_eq!(muster_shared::diff::unified(b"", b"auth_pass hush\n"), "@@ -0,0 +1 @@\n+auth_pass (hidden)\n");
 /// assert_eq!(muster_shared::diff::unified(b"", b"\0\x01"), "(binary, 0 B -> 2 B)\n");
 /// ```
 pub fn unified(old: &[u8], new: &[u8]) -> String {
@@ -24,7 +25,16 @@ pub fn unified(old: &[u8], new: &[u8]) -> String {
         return format!("(binary, {} -> {})\n", text::bytes(old_size), text::bytes(new_size));
     };
     let diff = similar::TextDiff::configure().timeout(Duration::from_millis(500)).diff_lines(old, new);
-    text::clip(&diff.unified_diff().context_radius(3).to_string(), MAX_OUTPUT)
+    let hunks = diff.unified_diff().context_radius(3).to_string();
+    text::clip(&hunks.split_inclusive('\n').map(hide_vrrp_password).collect::<String>(), MAX_OUTPUT)
+}
+
+/// Nobody marks a keepalived config as sensitive for the sake of one word in it.
+fn hide_vrrp_password(line: &str) -> String {
+    match line.split_once("auth_pass") {
+        Some((before, rest)) if rest.starts_with([' ', '\t']) => format!("{before}auth_pass (hidden)\n"),
+        _ => line.to_owned(),
+    }
 }
 
 /// What stands in for the diff of a file past [`MAX_INPUT`].

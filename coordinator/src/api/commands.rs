@@ -81,6 +81,10 @@ pub async fn remove(
     Ok(Json(daemon.engine.change(move |engine, now| engine.remove(&name, removal.keep_files, &author, now)).await??))
 }
 
+pub async fn abandon(State(daemon): Shared, Caller(author): Caller, Path(address): Path<String>) -> Answer<()> {
+    Ok(Json(daemon.engine.change(move |engine, now| engine.abandon(&address, &author, now)).await??))
+}
+
 pub async fn create_token(
     State(daemon): Shared,
     Caller(author): Caller,

@@ -38,6 +38,7 @@ pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Resul
         .route("/v1/nodes", get(queries::nodes))
         .route("/v1/nodes/{name}", get(queries::node).delete(commands::remove))
         .route("/v1/nodes/{name}/approve", post(commands::approve))
+        .route("/v1/machines/{address}", delete(commands::abandon))
         .route("/v1/pools", get(queries::pools))
         .route("/v1/vips", get(queries::vips))
         .route("/v1/events", get(queries::events))

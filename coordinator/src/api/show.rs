@@ -120,7 +120,7 @@ fn releases_underway(world: &World, revision: Option<u64>) -> impl Iterator<Item
     world.machines.iter().filter_map(move |(machine, record)| {
         let cleanup = record.cleanup.as_ref().filter(|cleanup| revision.is_none() || cleanup.revision == revision)?;
         Some(match world.seen.visits.get(machine).and_then(|visit| visit.trouble()) {
-            Some(why) => Err(format!("{} has left, but its machine {machine} cannot be released: {why}", cleanup.name)),
+            Some(why) => Err(format!("{} has left, but its machine {machine} cannot be released: {why}; if it is gone for good, `muster node forget {machine}`", cleanup.name)),
             None => Ok(format!("releasing {machine}")),
         })
     })
@@ -224,6 +224,8 @@ pub fn rollout(engine: &Engine, revision: &Revision) -> Option<RolloutView> {
         nodes: world.nodes.values().filter(|node| node.revision == revision.number).count(),
         in_flight,
         returning: returning.count(),
+        unrecovered: rollout.unrecovered.iter().map(|(node, why)| format!("{node}: {why}")).collect(),
+        untried: rollout.untried,
         waiting_for: engine.wait.as_ref().filter(|_| is_latest).map(ToString::to_string),
     })
 }

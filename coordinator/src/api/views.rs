@@ -157,6 +157,10 @@ pub struct RolloutView {
     pub ended_at: Option<Timestamp>,
     /// Why it was stopped.
     pub message: Option<String>,
+    /// The nodes on which taking it back failed too, each with the reason.
+    pub unrecovered: Vec<String>,
+    /// It is done only because no node was there to take it.
+    pub untried: bool,
     /// How many waves have begun.
     pub waves: u32,
     /// How many nodes are on this revision.

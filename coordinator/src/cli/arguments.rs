@@ -166,6 +166,11 @@ pub enum NodeCommand {
         #[arg(long)]
         keep_files: bool,
     },
+    /// Stop trying to clean the machine of a node that has left, because it is gone for good
+    Forget {
+        /// The machine's address, or the name that its node had
+        machine: String,
+    },
 }
 
 #[derive(Subcommand)]

@@ -125,6 +125,10 @@ async fn pools(client: &Client, only: Option<Name>, claimed: bool, json: bool) -
 async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
     match command {
         NodeCommand::Show { name } => show(json, &client.get(&["nodes", &name]).await?, tables::node)?,
+        NodeCommand::Forget { machine } => {
+            client.send::<()>(client.request(Method::DELETE, &["machines", &machine])?).await?;
+            remark(format!("{machine} is forgotten."));
+        }
         NodeCommand::Approve { name } => {
             client.post::<()>(&["nodes", &name, "approve"], &()).await?;
             remark(format!("{name} is approved."));

@@ -98,6 +98,9 @@ fn failure(progress: &Progress, manner: &Manner) -> Option<String> {
     let message = rollout.message.as_deref().unwrap_or_default();
     if rollout.state.was_stopped() {
         let state = match rollout.returning + rollout.in_flight.len() {
+            _ if !rollout.unrecovered.is_empty() => {
+                format!("taking it back failed on {}", rollout.unrecovered.join("; "))
+            }
             0 => "the nodes that it reached are back on the previous revision".to_owned(),
             _ => "some nodes are still to be taken back, which `muster rollout status` follows".to_owned(),
         };
@@ -141,6 +144,9 @@ impl Outcome {
                 rollout.revision,
                 self.took.as_secs_f32()
             ));
+        }
+        if rollout.untried {
+            say("No node that it changes was there to try it. They take it in waves when they are back.");
         }
         if attention.iter().any(|node| node.state == Stage::Differs) {
             say("`muster node show NAME` gives the diffs of a node that only reports.");

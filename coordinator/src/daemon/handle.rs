@@ -13,12 +13,14 @@ use crate::world::Now;
 const QUEUE: usize = 4096;
 
 type Read = Box<dyn FnOnce(&Engine, Now) + Send>;
+type Note = Box<dyn FnOnce(&mut Engine, Now) + Send>;
 /// Gives its answer, to be sent once the change is stored.
 type Change = Box<dyn FnOnce(&mut Engine, Now) -> Box<dyn FnOnce() + Send> + Send>;
 
 enum Request {
     Read(Read),
     Change(Change),
+    Note(Note),
     Stop,
 }
 
@@ -77,6 +79,17 @@ impl Handle {
         .await
     }
 
+    /// For a change that is not stored, and that no decision depends on.
+    pub async fn note(&self, note: impl FnOnce(&mut Engine, Now) + Send + 'static) -> Result<(), Stopping> {
+        let (answer, answered) = oneshot::channel();
+        let note = move |engine: &mut Engine, now| {
+            note(engine, now);
+            let _ = answer.send(());
+        };
+        self.send(Request::Note(Box::new(note))).await?;
+        answered.await.map_err(|_| Stopping)
+    }
+
     pub async fn stop(&self) {
         let _ = self.send(Request::Stop).await;
     }
@@ -118,6 +131,7 @@ impl Inbox {
                 match request {
                     Request::Read(read) => reads.push(read),
                     Request::Change(change) => answers.push(change(&mut engine, now)),
+                    Request::Note(note) => note(&mut engine, now),
                     Request::Stop => stop = true,
                 }
             }

@@ -32,6 +32,9 @@ pub enum Admission<T> {
     Dismissed(Dismissal),
 }
 
+/// Time for a dismissed node to stop keepalived, and for a peer to take over with the slowest usual settings.
+const HANDOVER: Duration = Duration::from_secs(5);
+
 impl Token {
     /// What operators call the token with this hash.
     pub fn id(hash: &Hash) -> String {
@@ -208,13 +211,14 @@ impl Engine {
         let node = self.node_named(typed)?.clone();
         let message = if keep_files { "removed; its files stay as they are" } else { "removed" };
         self.world.record(now, EventKind::Membership, Some(author), Some(&node.name), message);
-        self.dismiss(node, keep_files, true);
+        self.dismiss(node, keep_files, true, now);
         Ok(())
     }
 
     /// Shuts a node out now, and leaves the intent to clean its machine.
-    pub(super) fn dismiss(&mut self, node: Node, keep_files: bool, by_name: bool) {
-        let Node { id, name, key, claim, .. } = node;
+    pub(super) fn dismiss(&mut self, node: Node, keep_files: bool, by_name: bool, now: Now) {
+        let Node { id, name, key, claim, virtual_addresses, .. } = node;
+        self.world.seen.vacated.extend(virtual_addresses.into_iter().map(|vip| (vip, now.up + HANDOVER)));
         // A machine that Muster only watched is left as it is found.
         let keep_files = keep_files || self.outputs.get(&id).is_some_and(|output| !output.enforce);
         if let Some(key) = key {
@@ -240,7 +244,10 @@ impl Engine {
         self.world.seen.presence.remove(id);
         self.world.seen.lost_at.remove(id);
         self.world.tokens.remove_where(|_, token| token.node.as_ref() == Some(id));
-        self.world.transit.update(|transit| drop(transit.unproved.remove(id)));
+        self.world.transit.update(|transit| {
+            transit.unproved.remove(id);
+            transit.passed.remove(id);
+        });
         self.replace_node(id, None);
         self.review_machines();
     }

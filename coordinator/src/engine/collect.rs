@@ -6,7 +6,7 @@ use muster_shared::blob::Hash;
 
 use super::{Effect, Engine};
 use crate::store::blobs::UNUSED_GRACE;
-use crate::world::{Now, Revision, RolloutState};
+use crate::world::{Now, Revision};
 
 /// Revisions to keep for `rollback`, beside those that are in use.
 const KEPT_REVISIONS: usize = 20;
@@ -20,20 +20,17 @@ fn blobs_of(revision: &Revision) -> impl Iterator<Item = Hash> {
 impl Engine {
     pub(super) fn collect(&mut self, now: Now) {
         let world = &mut self.world;
-        let travellers =
-            world.transit.wave.iter().flat_map(|wave| wave.members.values()).chain(world.transit.unproved.values());
-        let mut in_use: BTreeSet<u64> = world.nodes.values().map(|node| node.revision).collect();
-        in_use.extend(travellers.map(|traveller| traveller.from));
+
+        let mut in_use: BTreeSet<u64> = world.nodes.values().flat_map(|node| [node.revision, node.fallback]).collect();
+
         in_use.extend(world.transit.wave.as_ref().map(|wave| wave.revision));
         in_use.extend([world.control.stable, world.control.pools_from]);
-        in_use.extend(
-            world.goal().into_iter().flat_map(|(_, rollout)| rollout.setbacks.values().map(|setback| setback.back_to)),
-        );
+
         in_use.extend(world.revisions.keys().next_back());
         self.renderer.forget_revisions(|number| in_use.contains(&number));
 
         // However many failed since, `rollback` needs the good revision before the stable one.
-        let whole = world.rollouts.iter().rev().filter(|(_, rollout)| rollout.state == RolloutState::Done);
+        let whole = world.rollouts.iter().rev().filter(|(_, rollout)| rollout.went_out_whole());
         let mut kept = in_use;
         kept.extend(whole.take(2).map(|(number, _)| number).chain(world.revisions.keys().rev().take(KEPT_REVISIONS)));
         world.rollouts.remove_where(|number, _| !kept.contains(number));

@@ -7,12 +7,12 @@ use muster_shared::names::{Arch, NodeId};
 use muster_shared::text;
 use muster_shared::token::Secret;
 
-use super::{Effect, Engine};
+use super::{Effect, Engine, Refusal};
 use crate::fleet::{Access, MachineId};
 use crate::plan::claims::{self, Step};
 use crate::providers::ssh::{AgentState, HostKeys, Inspection, Marker, SshError};
 use crate::store::vault::Sealed;
-use crate::world::{EventKind, Finding, Node, Now, Token};
+use crate::world::{Author, EventKind, Finding, Node, Now, Token};
 
 const INSTALL_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
@@ -41,7 +41,7 @@ pub enum JobResult {
 impl Engine {
     pub(super) fn tend_machines(&mut self, now: Now) {
         let steps = claims::decide(&self.world, now);
-        self.machines_due = steps.wake;
+        (self.machines_due, self.world.seen.kept) = (steps.wake, steps.kept);
         for step in steps.now {
             // A claim leads to an installation, and a dismissal to a clean-up.
             self.review_machines();
@@ -68,7 +68,7 @@ impl Engine {
                             Some(&node.name),
                             &format!("left pool {}", node.pool),
                         );
-                        self.dismiss(node, false, false);
+                        self.dismiss(node, false, false, now);
                     }
                 }
                 Step::Clean(machine) => self.clean(&machine),
@@ -138,6 +138,29 @@ impl Engine {
             Ok(errand) => self.visit(claim.access, errand),
             Err(why) => self.note(&claim.access.machine(), Some(Finding::Trouble(why)), now),
         }
+    }
+
+    /// Stops trying to release a machine, named by its address or by the node that it was.
+    pub fn abandon(&mut self, typed: &str, author: &Author, now: Now) -> Result<(), Refusal> {
+        let typed = typed.trim().to_ascii_lowercase();
+        let mut pending =
+            self.world.machines.iter().filter_map(|(machine, record)| Some((machine, record.cleanup.as_ref()?)));
+        let Some((machine, cleanup)) =
+            pending.find(|(machine, cleanup)| **machine == typed || cleanup.name.as_str() == typed)
+        else {
+            return Err(Refusal::NotFound(format!("no machine {typed:?} is waiting to be released")));
+        };
+        let (machine, name) = (machine.clone(), cleanup.name.clone());
+        self.world.machines.remove(&machine);
+        self.world.record(
+            now,
+            EventKind::Membership,
+            Some(author),
+            Some(&name),
+            &format!("machine {machine} forgotten, and not cleaned"),
+        );
+        self.review_machines();
+        Ok(())
     }
 
     fn clean(&mut self, machine: &MachineId) {

@@ -7,6 +7,7 @@
 mod admission;
 mod collect;
 mod machines;
+mod pacing;
 mod reports;
 mod revise;
 #[cfg(test)]
@@ -32,7 +33,7 @@ use crate::plan::change::Change;
 use crate::plan::naming::Register;
 use crate::plan::render::{Member, Rendered, Renderer};
 use crate::plan::wait::Wait;
-use crate::world::{Expected, Node, Now, RolloutState, World};
+use crate::world::{Expected, Node, Now, Revision, RolloutState, World};
 
 /// Something to do once the world has been stored.
 #[derive(Debug)]
@@ -86,6 +87,8 @@ pub struct Engine {
     changes: BTreeMap<NodeId, Change>,
     /// Nodes to render and send again.
     stale: BTreeSet<NodeId>,
+    queue: BTreeMap<NodeId, pacing::Queued>,
+    last_retried: Option<NodeId>,
     machines_due: Option<Duration>,
     /// The nodes that have not called since the start have been marked offline.
     grace_over: bool,
@@ -114,6 +117,8 @@ impl Engine {
             readers: BTreeMap::new(),
             changes: BTreeMap::new(),
             stale: world.nodes.keys().cloned().collect(),
+            queue: BTreeMap::new(),
+            last_retried: None,
             machines_due: Some(Duration::ZERO),
             grace_over: false,
             generations: world.control.starts << 32,
@@ -125,6 +130,7 @@ impl Engine {
     /// Does all that can be done now, and says when to be called again if nothing happens before.
     pub fn tick(&mut self, now: Now) -> Option<Duration> {
         let grace = self.end_grace(now);
+        self.world.seen.vacated.retain(|_, until| *until > now.up);
         let rollout = loop {
             if self.machines_due.is_some_and(|due| due <= now.up) {
                 self.tend_machines(now);
@@ -136,7 +142,7 @@ impl Engine {
                 std::ops::ControlFlow::Break(_) => {}
             }
         };
-        [grace, rollout, self.machines_due].into_iter().flatten().min()
+        [grace, rollout, self.serve_queue(now), self.machines_due].into_iter().flatten().min()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -181,6 +187,17 @@ impl Engine {
         }
     }
 
+    /// A node's record as it is on another revision.
+    fn arrived(&self, node: &Node, revision: &Revision) -> Node {
+        let pool = self.world.fleet().and_then(|fleet| fleet.pools.get(&node.pool));
+        let renamed = self.register.renamed(node, &revision.fleet).unwrap_or_else(|| node.clone());
+        Node {
+            revision: revision.number,
+            reports_only: pool.map_or(node.reports_only, |pool| !pool.enforce),
+            ..renamed
+        }
+    }
+
     /// Some nodes have a new goal.
     fn reconsider_all(&mut self) {
         let behind = |node: &&Node| self.changes.contains_key(&node.id) || node.revision != self.world.goal_of(node);
@@ -197,7 +214,7 @@ impl Engine {
             };
             let stable = self.world.control.stable;
             if node.revision == 0 && stable != 0 {
-                self.update_node(&id, |node| node.revision = stable);
+                self.update_node(&id, |node| (node.revision, node.fallback) = (stable, stable));
                 continue;
             }
             let Some(revision) = self.world.revisions.get(&node.revision) else { continue };
@@ -205,16 +222,18 @@ impl Engine {
             let mut reads = output.reads.clone();
             let goal = self.world.revisions.get(&self.world.goal_of(node)).filter(|goal| goal.number != node.revision);
             if let Some((goal, build)) = goal.zip(node.build.as_ref()) {
-                let renamed = self.register.renamed(node, &goal.fleet);
-                let prospect = self.renderer.render(goal, &Member::of(renamed.as_ref().unwrap_or(node)));
+                let prospect = Member::of(&self.arrived(node, goal));
+                let prospect = self.renderer.render(goal, &prospect);
                 self.changes.insert(id.clone(), Change::between(&output, &prospect, build));
                 reads.extend(prospect.reads);
             }
             for pool in reads {
                 self.readers.entry(pool).or_default().insert(id.clone());
             }
-            self.assign(&id, &output, now);
-            self.outputs.insert(id, output);
+            let old = self.outputs.insert(id.clone(), output.clone());
+            if !self.queue_state(&id, old.as_deref(), &output) {
+                self.assign(&id, &output, now);
+            }
         }
     }
 

@@ -113,6 +113,7 @@ impl Engine {
             held: holds,
             expected: None,
             retrying: false,
+            queued: None,
             status: None,
             upgrade: Upgrade::default(),
             sample: None,
@@ -195,7 +196,7 @@ impl Engine {
                 let virtual_addresses = status.vrrp.iter().flat_map(|vrrp| vrrp.addresses.iter().copied()).collect();
                 // An agent that has just started has not looked at keepalived yet.
                 let knows_vrrp = status.busy.is_none() || !status.vrrp.is_empty();
-                let (name, has_peers) = (node.name.clone(), !node.virtual_addresses.is_empty());
+                let name = node.name.clone();
                 let vrrp_moved = knows_vrrp && node.virtual_addresses != virtual_addresses;
                 (presence.status, presence.retrying) = (Some(status), false);
 
@@ -204,10 +205,6 @@ impl Engine {
                 }
                 if vrrp_moved {
                     self.update_node(id, |node| node.virtual_addresses = virtual_addresses);
-                }
-                if has_peers {
-                    // A leaving peer may have been waiting for this one.
-                    self.review_machines();
                 }
             }
         }

@@ -9,11 +9,10 @@ use muster_shared::stamp::Stamp;
 use muster_shared::text;
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Engine, Refusal};
+use super::{Engine, Refusal};
 use crate::fleet::Fleet;
 use crate::plan::preview::{Plan, Preview};
 use crate::plan::reshape::reshape;
-use crate::plan::standing::{self, ProblemKind};
 use crate::world::{AgentBinary, Author, EventKind, Node, Now, Revision, Rollout, RolloutState, WantedAgent};
 
 /// What somebody wants the fleet to be.
@@ -119,7 +118,7 @@ impl Engine {
         }
         self.follow_renamed_pools(&fleet);
         self.forget_machine_troubles();
-        self.retry_failures();
+        self.retry_failures(now);
         Ok(Applied { plan, revision: number })
     }
 
@@ -136,25 +135,8 @@ impl Engine {
         }
     }
 
-    /// Whoever applies again has probably mended something by hand. Nodes that are about to change try anyway.
-    fn retry_failures(&mut self) {
-        let goal = self.world.goal().map(|(goal, _)| goal.number);
-        for (id, presence) in &mut self.world.seen.presence {
-            let in_wave = self.world.transit.wave.as_ref().is_some_and(|wave| wave.members.contains_key(id));
-            let Some(node) = self.world.nodes.get(id).filter(|node| Some(node.revision) == goal && !in_wave) else {
-                continue;
-            };
-            let problems = standing::problems(node, presence);
-            if problems.iter().any(|problem| problem.kind == ProblemKind::Failure && problem.key != standing::AGENT) {
-                presence.retrying = true;
-                self.effects.push(Effect::Retry { session: presence.session });
-            }
-        }
-    }
-
     fn rollback_target(&self, number: Option<u64>) -> Result<&Revision, Refusal> {
-        let before_latest =
-            || self.world.rollouts.iter().rev().skip(1).find(|(_, rollout)| rollout.state == RolloutState::Done);
+        let before_latest = || self.world.rollouts.iter().rev().skip(1).find(|(_, rollout)| rollout.went_out_whole());
         let Some(number) = number.or_else(|| before_latest().map(|(number, _)| *number)) else {
             return Err(Refusal::Conflict(
                 "no earlier revision went out whole, so there is none to roll back to".into(),
@@ -203,6 +185,7 @@ impl Engine {
             None,
             &format!("revision {number}: {}", revision.summary),
         );
+        self.world.transit.update(|transit| transit.passed.clear());
         self.world.revisions.insert(number, revision);
         self.world.rollouts.insert(number, rollout);
         self.reconsider_all();

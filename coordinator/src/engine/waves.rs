@@ -9,7 +9,7 @@ use muster_shared::names::NodeId;
 use super::{Engine, Refusal};
 use crate::plan::rollout::{self, Decision};
 use crate::plan::wave::{class_of, lane_of};
-use crate::world::{Author, EventKind, Now, RolloutState, Setback, Traveller, Wave};
+use crate::world::{Author, EventKind, Now, RolloutState, Traveller, Wave};
 
 impl Engine {
     /// Takes one step, or says when the next may be possible.
@@ -25,6 +25,7 @@ impl Engine {
             Decision::Begin(wave) => self.begin(wave, now),
             Decision::Soak => self.world.seen.soak_began = Some(now.up),
             Decision::Pass(proof) => self.pass(&proof, now),
+            Decision::Returned(failures) => self.returned(failures, now),
             Decision::Fail { node, why, blames_release } => self.fail(&node, why, blames_release, now),
             Decision::Finish => self.finish(now),
         }
@@ -42,8 +43,13 @@ impl Engine {
             return;
         };
         let old_name = node.name.clone();
-        let mut moved = self.register.renamed(node, &revision.fleet).unwrap_or_else(|| node.clone());
-        moved.revision = number;
+        let mut moved = self.arrived(node, revision);
+        let left = self.world.rollouts.get(&node.revision).filter(|_| !self.world.transit.unproved.contains_key(id));
+        if number > node.revision
+            && left.is_some_and(|left| left.state == RolloutState::Done && !left.setbacks.contains_key(id))
+        {
+            moved.fallback = node.revision;
+        }
         if moved.name != old_name {
             self.world.record(now, EventKind::Membership, None, Some(&moved.name), &format!("renamed from {old_name}"));
         }
@@ -84,11 +90,9 @@ impl Engine {
     fn pass(&mut self, proof: &BTreeSet<NodeId>, now: Now) {
         let Some(wave) = self.world.transit.wave.clone() else { return };
         self.set_wave(None, now);
-        if wave.back {
-            return;
-        }
-        let Some((goal, _)) = self.world.goal().filter(|(goal, _)| goal.number == wave.revision) else {
-            let unsoaked = wave.members.into_iter().filter(|(_, traveller)| !traveller.soak.is_zero());
+        let Some((goal, rollout)) = self.world.goal().filter(|(goal, _)| goal.number == wave.revision) else {
+            let unsoaked =
+                wave.members.into_iter().filter(|(id, traveller)| !traveller.soak.is_zero() || !proof.contains(id));
             self.world.transit.update(|transit| transit.unproved.extend(unsoaked));
             return;
         };
@@ -97,6 +101,12 @@ impl Engine {
         let lanes: BTreeSet<_> = provers().map(|node| lane_of(goal, node.pool_names())).collect();
         let classes: Vec<_> = provers().filter_map(class_of).collect();
         let pools: Vec<_> = nodes().map(|node| node.pool.clone()).collect();
+        if rollout.state.is_open() {
+            self.world.transit.update(|transit| transit.passed.extend(wave.members));
+        } else if !proof.is_empty() {
+            self.world.rollouts.update(&wave.revision, |rollout| rollout.untried = false);
+            self.world.control.update(|control| control.stable = wave.revision);
+        }
         self.world.rollouts.update(&wave.revision, |rollout| {
             lanes.into_iter().for_each(|lane| *rollout.steps.entry(lane).or_default() += 1);
             pools.into_iter().for_each(|pool| *rollout.passed.entry(pool).or_default() += 1);
@@ -104,11 +114,23 @@ impl Engine {
         });
     }
 
+    fn returned(&mut self, failures: BTreeMap<NodeId, String>, now: Now) {
+        self.set_wave(None, now);
+        let latest = self.world.latest().map_or(0, |(latest, _)| latest.number);
+        for (id, why) in failures {
+            let Some(name) = self.world.nodes.get(&id).map(|node| node.name.clone()) else { continue };
+            self.world.record(now, EventKind::Rollout, None, Some(&name), &format!("taking it back failed: {why}"));
+            self.world.rollouts.update(&latest, |rollout| {
+                if !rollout.state.is_open() {
+                    rollout.unrecovered.insert(name, why);
+                }
+            });
+        }
+    }
+
     fn fail(&mut self, id: &NodeId, why: String, blames_release: bool, now: Now) {
-        let (Some(wave), Some(node)) = (self.world.transit.wave.clone(), self.world.nodes.get(id).cloned()) else {
-            return;
-        };
-        let revision = wave.revision;
+        let Some(node) = self.world.nodes.get(id).cloned() else { return };
+        let revision = node.revision;
         let binary = self.outputs.get(id).and_then(|output| output.agent.as_ref()?.binary).filter(|_| blames_release);
         let branded: Vec<_> = self
             .world
@@ -121,11 +143,9 @@ impl Engine {
             self.world.releases.update(&key, |release| release.failed = Some(format!("{}: {why}", node.name)));
         }
 
-        let from = wave.members.get(id).map_or(node.revision, |traveller| traveller.from);
-        let setback = Setback { back_to: rollout::back_to(&self.world, from, revision), why: why.clone() };
         let mut halts = false;
         self.world.rollouts.update(&revision, |rollout| {
-            rollout.setbacks.insert(id.clone(), setback);
+            rollout.setbacks.insert(id.clone(), why.clone());
             // A node that fails when it catches up, long after the others, takes only its own wave back.
             halts = rollout.state.is_open();
             if halts {
@@ -142,16 +162,26 @@ impl Engine {
             &format!("revision {revision} {outcome}: {why}"),
         );
         self.turn_back(now);
+        self.reconsider_all();
     }
 
     /// Sends the wave that is underway back at once. Nodes of earlier waves follow in waves of their own.
     fn turn_back(&mut self, now: Now) {
-        self.reconsider_all();
+        self.world.transit.update(|transit| transit.passed.clear());
         let Some(mut wave) = self.world.transit.wave.clone().filter(|wave| !wave.back) else { return };
         // A silent node stays where it is, and goes back in its turn once it has returned.
-        wave.members.retain(|id, _| self.world.seen.presence.contains_key(id));
-        for (id, traveller) in &wave.members {
-            self.move_to(id, rollout::back_to(&self.world, traveller.from, wave.revision), now);
+        for (id, _) in wave.members.extract_if(.., |id, _| !self.world.seen.presence.contains_key(id)) {
+            self.world.rollouts.update(&wave.revision, |rollout| {
+                rollout
+                    .setbacks
+                    .entry(id)
+                    .or_insert_with(|| "it was out of touch when its wave was taken back".to_owned());
+            });
+        }
+        for id in wave.members.keys() {
+            if let Some(fallback) = self.world.nodes.get(id).map(|node| node.fallback) {
+                self.move_to(id, fallback, now);
+            }
         }
         if !wave.members.is_empty() {
             self.world.record(
@@ -167,10 +197,15 @@ impl Engine {
 
     fn finish(&mut self, now: Now) {
         let Some(number) = self.world.goal().map(|(goal, _)| goal.number) else { return };
-        self.world
-            .rollouts
-            .update(&number, |rollout| (rollout.state, rollout.ended_at) = (RolloutState::Done, Some(now.wall)));
-        self.world.control.update(|control| control.stable = number);
+        let mut untried = !self.changes.is_empty();
+        self.world.rollouts.update(&number, |rollout| {
+            untried &= rollout.passed.is_empty();
+            (rollout.state, rollout.ended_at, rollout.untried) = (RolloutState::Done, Some(now.wall), untried);
+        });
+        if !untried {
+            self.world.control.update(|control| control.stable = number);
+        }
+        self.world.transit.update(|transit| transit.passed.clear());
         let later = match self.changes.len() {
             0 => String::new(),
             count => format!("; {count} that could not take it will catch up"),
@@ -221,6 +256,7 @@ impl Engine {
         });
         self.world.record(now, EventKind::Rollout, Some(author), None, &format!("revision {number} aborted"));
         self.turn_back(now);
+        self.reconsider_all();
         Ok(())
     }
 

@@ -34,6 +34,11 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// Whether its windows let a wave begin.
+    pub fn is_open(&self, at: jiff::Timestamp) -> bool {
+        self.windows.is_empty() || self.windows.iter().any(|window| window.is_open(at))
+    }
+
     /// How many of `total` nodes go in the wave after `step` waves that proved something.
     pub fn wave_size(&self, step: usize, total: usize) -> usize {
         self.waves.get(step).or(self.waves.last()).map_or(1, |share| share.of(total))

@@ -13,7 +13,7 @@ use quinn::{ConnectionError, RecvStream, SendStream};
 use tokio::sync::watch;
 
 use super::{Links, Peer, conclude};
-use crate::engine::{Admission, Report};
+use crate::engine::{Admission, Engine, Report};
 use crate::plan::render::Rendered;
 use crate::store::blobs::Blobs;
 
@@ -96,7 +96,9 @@ async fn listen(
         };
         let (node, report) = (node.clone(), report.tamed());
         // Waiting keeps each node to one place in the engine's queue, however fast it talks.
-        engine.change(move |engine, now| engine.report(&node, session, report, now)).await?;
+        let is_sample = matches!(report, Report::Sample(_));
+        let take_in = move |engine: &mut Engine, now| engine.report(&node, session, report, now);
+        if is_sample { engine.note(take_in).await? } else { engine.change(take_in).await? }
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_shared::desired::{Resource, ResourceKey};
+use muster_shared::desired::{Resource, ResourceKey, Trigger};
 
 use super::render::Rendered;
 use crate::world::Build;
@@ -14,6 +14,8 @@ pub struct Change {
     pub upgrades: bool,
     /// It may disturb a service: a trigger, keepalived, or the hostname.
     pub interrupts: bool,
+    /// It does so even if all goes well, unlike a reload.
+    pub restarts: bool,
     /// Something would tell if the change went wrong a little later, so a soak is worth the wait.
     pub can_be_watched: bool,
 }
@@ -55,6 +57,9 @@ impl Change {
                 Resource::File(file) => !file.triggers.is_empty(),
                 Resource::Check(_) | Resource::Held { .. } => false,
                 Resource::Hostname(_) | Resource::Keepalived(_) | Resource::Unknown { .. } => true,
+            }),
+            restarts: touched().any(|resource| {
+                matches!(resource, Resource::File(file) if file.triggers.iter().any(|t| !matches!(t, Trigger::Reload(_))))
             }),
             can_be_watched: upgrades
                 || touched().any(|resource| matches!(resource, Resource::Keepalived(_)))

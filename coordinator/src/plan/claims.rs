@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use muster_shared::names::{Arch, Name, NodeId};
 
-use super::standing;
 use super::vrrp::Peers;
 use super::wait::Wait;
 use crate::fleet::{Access, Machine, MachineId, Rack};
@@ -27,6 +26,8 @@ pub enum Step {
 #[derive(Debug, Default)]
 pub struct Steps {
     pub now: Vec<Step>,
+    /// Why each leaving node that stays for now does.
+    pub kept: HashMap<NodeId, String>,
     /// When to decide again, if nothing happens before.
     pub wake: Option<Duration>,
 }
@@ -118,7 +119,7 @@ pub fn much_is_disconnected(world: &World) -> bool {
 }
 
 /// Why a node that the fleet file has no room for cannot go yet.
-pub fn hindrance_to_leaving(world: &World, node: &Node) -> Option<Wait> {
+fn hindrance_to_leaving(world: &World, node: &Node, now: Now) -> Option<Wait> {
     if world.control.frozen_by.is_some() {
         return Some(Wait::Frozen);
     }
@@ -130,22 +131,22 @@ pub fn hindrance_to_leaving(world: &World, node: &Node) -> Option<Wait> {
     if node.absence.is_none() && presence.is_none_or(|presence| presence.status.is_none()) {
         return Some(Wait::Unknown { node: node.name.clone() });
     }
-    let goes_first = |peer: &&Node| match world.seen.presence.get(&peer.id) {
-        _ if peer.leaving => (peers.holdings(peer), &peer.id) < (peers.holdings(node), &node.id),
-        Some(presence) => {
-            world.is_in_wave(&peer.id) || (presence.verdict().is_none() && standing::activity(peer, presence).is_some())
-        }
-        None => false,
-    };
-    let peer =
-        peers.of(node).find(goes_first).map(|peer| Wait::Peer { node: node.name.clone(), peer: peer.name.clone() });
-    peer.or_else(|| peers.missing_backup(node, |peer| !peer.leaving))
+    let ahead = |peer: &&Node| peer.leaving && (peers.holdings(peer), &peer.id) < (peers.holdings(node), &node.id);
+    let peer = peers.of(node).find(ahead).map(|peer| Wait::Peer { node: node.name.clone(), peer: peer.name.clone() });
+    peer.or_else(|| peers.turn(node, |_| false, now)).or_else(|| peers.missing_backup(node, |peer| !peer.leaving))
 }
 
 pub fn decide(world: &World, now: Now) -> Steps {
     let mut steps = Steps::default();
-    let leaving = world.nodes.values().filter(|node| node.leaving && hindrance_to_leaving(world, node).is_none());
-    steps.now.extend(leaving.map(|node| Step::Dismiss(node.id.clone())));
+    for node in world.nodes.values().filter(|node| node.leaving) {
+        match hindrance_to_leaving(world, node, now) {
+            None => steps.now.push(Step::Dismiss(node.id.clone())),
+            Some(wait) => {
+                steps.wake_at(now.up + Duration::from_secs(1));
+                steps.kept.insert(node.id.clone(), wait.to_string());
+            }
+        }
+    }
     for (machine, _) in world.machines.iter().filter(|(_, record)| record.cleanup.is_some()) {
         steps.when_due(world.seen.visits.get(machine), now, || Step::Clean(machine.clone()));
     }

@@ -204,6 +204,7 @@ impl Preview<'_> {
                 register.add(&renamed);
                 *node = renamed;
             }
+            node.reports_only = fleet.pools.get(&node.pool).is_some_and(|pool| !pool.enforce);
             renderer.observe(&node.id, Some(node));
         }
 

@@ -48,6 +48,7 @@ pub struct Member {
     pub name: Hostname,
     id: NodeId,
     sets_hostname: bool,
+    reports_only: bool,
     pools: Vec<Name>,
     index: u32,
     machine: Option<MachineId>,
@@ -64,6 +65,7 @@ impl Member {
             name: node.name.clone(),
             id: node.id.clone(),
             sets_hostname: naming::sets_hostname(node),
+            reports_only: node.reports_only,
             pools: node.pool_names().cloned().collect(),
             index: node.index,
             machine: claim.map(|claim| claim.access.machine()),
@@ -139,11 +141,15 @@ impl Renderer {
         let fleet = &revision.fleet;
         let Some((pool_name, pool)) = pool_in(fleet, &member.pools) else {
             // Its pool is younger than this revision, which so has nothing for it.
-            return Rendered { enforce: true, confirm_timeout: fleet.rollout.confirm_timeout, ..Rendered::default() };
+            return Rendered {
+                enforce: !member.reports_only,
+                confirm_timeout: fleet.rollout.confirm_timeout,
+                ..Rendered::default()
+            };
         };
         let scope = self.scopes.entry(revision.number).or_insert_with(|| Scope::new(fleet));
         let mut rendered = Rendered {
-            enforce: pool.enforce,
+            enforce: pool.enforce && !member.reports_only,
             confirm_timeout: pool.rollout.confirm_timeout,
             agent: member.arch.as_ref().map(|arch| revision.release(arch)),
             ..Rendered::default()

@@ -30,6 +30,7 @@ pub fn reshape(nodes: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<BTreeMap
             node.former_pools.push(std::mem::replace(&mut node.pool, new_name));
         }
         node.leaving = !fleet.pools.contains_key(&node.pool);
+        node.reports_only |= fleet.pools.get(&node.pool).is_some_and(|pool| !pool.enforce);
         let Some(claim) = &mut node.claim else { continue };
         match machines.get(&claim.access.machine()) {
             Some((machine, pool)) if **pool == node.pool => {
@@ -61,7 +62,8 @@ pub struct Newcomer<'a> {
 
 impl Newcomer<'_> {
     pub fn into_node(self, fleet: &Fleet, register: &Register, now: Now) -> Option<Node> {
-        let pattern = fleet.pools.get(self.pool)?.hostname.as_ref();
+        let pool = fleet.pools.get(self.pool)?;
+        let pattern = pool.hostname.as_ref();
         let claim = self.machine.map(|(machine, arch)| Claim {
             access: machine.access.clone(),
             zone: machine.zone.clone(),
@@ -84,7 +86,9 @@ impl Newcomer<'_> {
             key: None,
             certified_at: None,
             approved: true,
+            reports_only: !pool.enforce,
             revision: 0,
+            fallback: 0,
             claim,
             leaving: false,
             created_at: now.wall,

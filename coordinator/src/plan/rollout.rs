@@ -10,10 +10,10 @@ use muster_shared::report::CheckState;
 use muster_shared::text;
 
 use super::change::Change;
-use super::standing::{self, ProblemKind};
+use super::standing::{self, Problem, ProblemKind};
 use super::wait::Wait;
 use super::wave;
-use crate::world::{Node, Now, Presence, RolloutState, START_GRACE, Traveller, Wave, World};
+use crate::world::{Node, Now, Presence, START_GRACE, Traveller, Wave, World};
 
 /// keepalived passes through its fault state when it starts or reloads.
 const VRRP_GRACE: Duration = Duration::from_secs(10);
@@ -29,6 +29,8 @@ pub enum Decision {
     Soak,
     /// The wave is over. These members show that the change is good.
     Pass(BTreeSet<NodeId>),
+    /// A wave that went back is over. These members did not recover.
+    Returned(BTreeMap<NodeId, String>),
     Fail {
         node: NodeId,
         why: String,
@@ -40,16 +42,55 @@ pub enum Decision {
 
 /// `changes` has an entry for each managed node that is not on its goal.
 pub fn decide(world: &World, changes: &BTreeMap<NodeId, Change>, now: Now) -> Decision {
+    let doubt = match review_passed(world, now) {
+        Some(failure @ Decision::Fail { .. }) => return failure,
+        doubt => doubt,
+    };
     match &world.transit.wave {
         Some(wave) => judge(world, wave, now),
-        None => wave::next(world, changes, now),
+        None => doubt.unwrap_or_else(|| wave::next(world, changes, now)),
     }
 }
 
-/// The revision to which a node returns from `failed`: the last one at or before `from` that went out whole.
-pub fn back_to(world: &World, from: u64, failed: u64) -> u64 {
-    let mut earlier = world.rollouts.range(..=from.min(failed.saturating_sub(1))).rev();
-    earlier.find(|(_, rollout)| rollout.state == RolloutState::Done).map_or(from, |(number, _)| *number)
+/// A fault that is slower than the soak shows in the earlier waves. In a large fleet something is always failing by
+/// itself, so it takes more than a tenth of their nodes, or a failed release, to stop a rollout.
+fn review_passed(world: &World, now: Now) -> Option<Decision> {
+    let (mut failures, mut doubts) = (Vec::new(), Vec::new());
+    for (id, traveller) in &world.transit.passed {
+        let Some(node) = world.nodes.get(id) else { continue };
+        match world.seen.presence.get(id) {
+            Some(presence) => match new_problem(node, presence, traveller, now) {
+                Some(Verdict::Failed { why, blames_release: true }) => {
+                    return Some(Decision::Fail { node: id.clone(), why, blames_release: true });
+                }
+                Some(Verdict::Failed { why, .. }) => failures.push((id, why)),
+                Some(Verdict::Underway(activity, deadline)) => doubts.push((node, activity, deadline)),
+                _ if presence.status.is_none() && now.up < presence.connected_at + traveller.patience => {
+                    doubts.push((
+                        node,
+                        "waiting for its first report".to_owned(),
+                        presence.connected_at + traveller.patience,
+                    ));
+                }
+                _ => {}
+            },
+            None => match judge_silent(world, node, traveller, now) {
+                Verdict::Failed { why, .. } => failures.push((id, why)),
+                Verdict::Underway(activity, deadline) => doubts.push((node, activity, deadline)),
+                Verdict::Arrived { .. } => {}
+            },
+        }
+    }
+    let tolerated = world.transit.passed.len() / 10;
+    if failures.len() > tolerated {
+        return failures.into_iter().next().map(|(id, why)| Decision::Fail {
+            node: id.clone(),
+            why,
+            blames_release: false,
+        });
+    }
+    let (node, activity, deadline) = doubts.into_iter().nth(tolerated - failures.len())?;
+    Some(Decision::Wait(Wait::Node { node: node.name.clone(), activity }, Some(deadline)))
 }
 
 enum Verdict {
@@ -70,6 +111,9 @@ fn judge(world: &World, wave: &Wave, now: Now) -> Decision {
     let mut proof = BTreeSet::new();
     let mut underway: Option<(Wait, Duration)> = None;
     let mut soak_ends = None;
+    let mut unrecovered = BTreeMap::new();
+    let is_overtaken =
+        world.goal().is_some_and(|(goal, rollout)| goal.number > wave.revision && rollout.state.is_open());
 
     for (id, traveller) in &wave.members {
         let Some(node) = world.nodes.get(id) else { continue };
@@ -79,17 +123,22 @@ fn judge(world: &World, wave: &Wave, now: Now) -> Decision {
             None => judge_silent(world, node, traveller, now),
         };
         match verdict {
-            // There is nowhere further back to go. The node's standing says what is wrong with it.
-            Verdict::Failed { .. } if wave.back => {}
+            // The next revision may be the cure for what keeps this node busy, so it does not wait for long.
+            Verdict::Underway(..)
+                if is_overtaken
+                    && presence.is_some()
+                    && (!wave.back || now.up >= world.seen.wave_began + wave::SETTLING) => {}
+            Verdict::Failed { why, .. } if wave.back => drop(unrecovered.insert(id.clone(), why)),
             Verdict::Failed { why, blames_release } => return Decision::Fail { node: id.clone(), why, blames_release },
             Verdict::Underway(activity, deadline) => {
+                let deadline = if is_overtaken { deadline.min(now.up + Duration::from_secs(1)) } else { deadline };
                 if underway.as_ref().is_none_or(|(_, earliest)| deadline < *earliest) {
                     underway = Some((Wait::Node { node: node.name.clone(), activity }, deadline));
                 }
             }
             Verdict::Arrived { proves } => {
                 proof.extend(proves.then(|| id.clone()));
-                if is_current && !traveller.soak.is_zero() && rollout.is_some_and(|rollout| !rollout.at_once) {
+                if is_current && !traveller.soak.is_zero() && rollout.is_some_and(|rollout| !rollout.is_hurried()) {
                     // An agent that restarts in its soak has not stayed healthy, and begins it anew.
                     let began =
                         world.seen.soak_began.unwrap_or(now.up).max(presence.map_or(now.up, |p| p.connected_at));
@@ -106,6 +155,7 @@ fn judge(world: &World, wave: &Wave, now: Now) -> Decision {
             // Each second, so that the countdown moves.
             Decision::Wait(wait, Some(end.min(now.up + Duration::from_secs(1))))
         }
+        _ if wave.back => Decision::Returned(unrecovered),
         _ => Decision::Pass(proof),
     }
 }
@@ -120,6 +170,21 @@ fn judge_silent(world: &World, node: &Node, traveller: &Traveller, now: Now) -> 
     }
 }
 
+/// What has gone wrong since the node was given the change.
+fn new_problem(node: &Node, presence: &Presence, traveller: &Traveller, now: Now) -> Option<Verdict> {
+    // A failed release is reported apart from the status, and counts whatever else the agent is busy with.
+    let mut problems = match presence.verdict() {
+        Some(_) => standing::problems(node, presence),
+        None => standing::agent_problem(node, presence).into_iter().collect(),
+    };
+    problems.retain(|problem| problem.kind != ProblemKind::Gap && !traveller.excused.contains(&problem.key));
+    let Problem { key, kind, message } = problems.into_iter().next()?;
+    Some(match kind {
+        ProblemKind::Vrrp => until(presence.vrrp_changed_at + VRRP_GRACE, now, message.clone(), message),
+        _ => Verdict::Failed { why: message, blames_release: key == standing::AGENT },
+    })
+}
+
 fn judge_connected(
     world: &World,
     node: &Node,
@@ -128,17 +193,8 @@ fn judge_connected(
     back: bool,
     now: Now,
 ) -> Verdict {
-    // A failed release is reported apart from the status, and counts whatever else the agent is busy with.
-    let problems = match presence.verdict() {
-        Some(_) => standing::problems(node, presence),
-        None => standing::agent_problem(node, presence).into_iter().collect(),
-    };
-    let new = || problems.iter().filter(|problem| !back && !traveller.excused.contains(&problem.key));
-    if let Some(problem) = new().find(|problem| matches!(problem.kind, ProblemKind::Failure | ProblemKind::Check)) {
-        return Verdict::Failed { why: problem.message.clone(), blames_release: problem.key == standing::AGENT };
-    }
-    if let Some(problem) = new().find(|problem| problem.kind == ProblemKind::Vrrp) {
-        return until(presence.vrrp_changed_at + VRRP_GRACE, now, problem.message.clone(), problem.message.clone());
+    if let Some(verdict) = new_problem(node, presence, traveller, now).filter(|_| !back) {
+        return verdict;
     }
     let checks = presence.status.iter().flat_map(|status| &status.checks);
     let undecided = checks.filter(|check| check.state == CheckState::Unknown && check.message.is_none());
@@ -147,6 +203,14 @@ fn judge_connected(
         let deadline = world.seen.wave_began + traveller.timeout + traveller.soak;
         let why = format!("it did not converge within {}: {activity}", text::roughly(traveller.timeout));
         return until(deadline, now, activity, why);
+    }
+    let problems = standing::problems(node, presence);
+    // Checks take their time to pass again, so on the way back only what the agent could not do counts.
+    if let Some(failure) = problems
+        .iter()
+        .find(|problem| back && problem.kind == ProblemKind::Failure && !traveller.unrelated.contains(&problem.key))
+    {
+        return Verdict::Failed { why: failure.message.clone(), blames_release: false };
     }
     Verdict::Arrived {
         proves: !presence.is_paused() && problems.iter().all(|problem| traveller.unrelated.contains(&problem.key)),

@@ -1,14 +1,18 @@
 //! How a node stands, and why: the one account that tables, progress bars, JSON and rollouts all use.
 
+use std::time::Duration;
+
 use muster_shared::report::{CheckState, ResourceState, VrrpState};
 use muster_shared::text;
 use serde::{Deserialize, Serialize};
 
 use super::claims;
-use crate::world::{Node, Presence, World};
+use crate::world::{Node, Now, Presence, World};
 
 /// The key of problems with the agent's own upgrade.
 pub const AGENT: &str = "agent";
+/// The key of a problem with the desired state as a whole.
+pub const NODE: &str = "node";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,7 +69,7 @@ pub fn problems(node: &Node, presence: &Presence) -> Vec<Problem> {
     let Some(status) = &presence.status else { return problems };
     let mut add = |key: String, kind, message: String| problems.push(Problem { key, kind, message });
     if let Some(failure) = &status.failure {
-        add("node".to_owned(), ProblemKind::Failure, failure.clone());
+        add(NODE.to_owned(), ProblemKind::Failure, failure.clone());
     }
     for resource in &status.resources {
         let (kind, what) = match resource.state {
@@ -139,6 +143,13 @@ pub fn activity(node: &Node, presence: &Presence) -> Option<String> {
     Some(because(format!("{} is pending", pending.key), pending.message.as_ref()))
 }
 
+/// Its [`activity`], for no longer than `limit`: a node that is stuck must not keep others waiting for ever.
+pub fn recent_activity(world: &World, node: &Node, limit: Duration, now: Now) -> Option<String> {
+    let presence = world.seen.presence.get(&node.id)?;
+    let on_its_way = presence.expected.is_some() || presence.status.is_none();
+    activity(node, presence).filter(|_| on_its_way && now.up < presence.stirred_at + limit)
+}
+
 pub fn standing(world: &World, node: &Node) -> Standing {
     let (stage, reason) = match world.seen.presence.get(&node.id) {
         _ if !node.approved => (Stage::Unapproved, format!("waiting for `muster node approve {}`", node.name)),
@@ -175,8 +186,11 @@ fn connected(world: &World, node: &Node, presence: &Presence) -> (Stage, String)
     let goal = world.goal_of(node);
     let behind = node.revision != goal;
     if node.leaving {
-        let wait = claims::hindrance_to_leaving(world, node).map_or(String::new(), |wait| format!(": {wait}"));
+        let wait = world.seen.kept.get(&node.id).map_or(String::new(), |wait| format!(": {wait}"));
         return (Stage::Working, format!("leaving pool {}{wait}", node.pool));
+    }
+    if let Some(wait) = &presence.queued {
+        return (Stage::Working, format!("waiting its turn: {wait}"));
     }
     if let Some(activity) = activity(node, presence).filter(|_| presence.expected.is_some() || !behind) {
         return (Stage::Working, activity);
@@ -195,7 +209,7 @@ fn connected(world: &World, node: &Node, presence: &Presence) -> (Stage, String)
     if presence.is_paused() && (behind || outdated || !differing.is_empty() || !failures.is_empty()) {
         (Stage::Paused, "paused on the node; `muster-agent resume` there lets it go on".to_owned())
     } else if let Some((revision, setback)) = setback {
-        (Stage::Failed, format!("revision {revision} failed here: {}", setback.why))
+        (Stage::Failed, format!("revision {revision} failed here: {setback}"))
     } else if let [first, others @ ..] = &failures[..] {
         let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
         (Stage::Failed, format!("{}{more}", first.message))

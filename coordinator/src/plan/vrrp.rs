@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use muster_shared::report::{CheckState, VrrpState, VrrpStatus};
 
+use super::standing;
 use super::wait::Wait;
-use crate::world::{Node, Presence, World};
+use crate::world::{Node, Now, Presence, World};
 
 /// The nodes of each virtual address, online or not.
 pub struct Peers<'a> {
@@ -15,6 +17,9 @@ pub struct Peers<'a> {
 }
 
 impl<'a> Peers<'a> {
+    /// How long a peer that is busy keeps the others waiting.
+    pub const LONGEST_TURN: Duration = Duration::from_secs(600);
+
     pub fn new(world: &'a World) -> Self {
         let mut by_address: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for node in world.nodes.values() {
@@ -39,6 +44,21 @@ impl<'a> Peers<'a> {
     /// Nodes that hold fewer VIPs go first.
     pub fn holdings(&self, node: &Node) -> usize {
         self.held(node).count()
+    }
+
+    /// Why it is not this node's turn. Peers that are `waiting` too go first if they hold fewer VIPs.
+    pub fn turn(&self, node: &Node, waiting: impl Fn(&Node) -> bool, now: Now) -> Option<Wait> {
+        if let Some(vip) = node.virtual_addresses.iter().find(|vip| self.world.seen.vacated.contains_key(vip)) {
+            return Some(Wait::Handover { vip: vip.to_string() });
+        }
+        let peer = self.of(node).find(|peer| {
+            let is_unknown = peer.absence.is_none() && !self.world.seen.presence.contains_key(&peer.id);
+            is_unknown
+                || self.world.is_in_wave(&peer.id)
+                || standing::recent_activity(self.world, peer, Self::LONGEST_TURN, now).is_some()
+                || (waiting(peer) && self.holdings(peer) < self.holdings(node))
+        })?;
+        Some(Wait::Peer { node: node.name.clone(), peer: peer.name.clone() })
     }
 
     /// Why the node must not be interrupted now. Only peers that `count` can take a VIP over.

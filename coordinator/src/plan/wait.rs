@@ -33,7 +33,11 @@ pub enum Wait {
         node: Hostname,
         peer: Hostname,
     },
-    /// A node of this pool failed when it caught up, and none has proved the revision.
+    /// A peer has just left, and may be handing this VIP over.
+    Handover {
+        vip: String,
+    },
+    /// A node failed when it caught up, and none of this pool has proved the revision.
     Unproved {
         pool: Name,
     },
@@ -52,10 +56,11 @@ impl fmt::Display for Wait {
             Self::Window { pool, windows } => write!(f, "pool {pool} is outside its maintenance windows ({windows})"),
             Self::NoBackup { node, vip } => write!(f, "{node} holds VIP {vip}, and no backup is healthy and online"),
             Self::Peer { node, peer } => write!(f, "{node} waits for its VRRP peer {peer}"),
+            Self::Handover { vip } => write!(f, "a peer of VIP {vip} has just left"),
             Self::Unproved { pool } => {
                 write!(
                     f,
-                    "the revision failed on the only nodes of pool {pool} that tried it; `muster rollout resume` tries again"
+                    "the revision has failed once, and is unproved in pool {pool}; `muster rollout resume` tries again"
                 )
             }
         }

@@ -16,7 +16,7 @@ use crate::world::{Class, Node, Now, Presence, Revision, Rollout, RolloutState, 
 
 /// How long a node that is busy with something else keeps its wave waiting. What was wrong with it before the change
 /// is known only once it has settled.
-const SETTLING: Duration = Duration::from_secs(30);
+pub const SETTLING: Duration = Duration::from_secs(30);
 /// How long a node in a wave may be out of touch, beyond the time that it takes to notice.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -141,20 +141,15 @@ impl<'a> Picker<'a> {
                 let proved = self.back || self.rollout.proved.contains(&c.class);
                 let fits = self.in_lane.get(&c.lane).copied().unwrap_or(0) < c.policy.wave_size(step, total)
                     && (proved || in_class < c.policy.wave_size(0, total));
-                if (fits || self.is_at_once()) && (!only_first_of_class || (!proved && in_class == 0)) {
+                if (fits || self.rollout.is_hurried()) && (!only_first_of_class || (!proved && in_class == 0)) {
                     self.admit(c, &room);
                 }
             }
         }
         match first_hindrance {
-            Some(wait) if self.members.is_empty() => Decision::Wait(wait, Some(self.now.up + Duration::from_secs(5))),
+            Some(wait) if self.members.is_empty() => Decision::Wait(wait, Some(self.now.up + Duration::from_secs(1))),
             _ => Decision::Begin(Wave { revision: self.goal.number, back: self.back, members: self.members }),
         }
-    }
-
-    /// Nodes that catch up later were not in front of the person who asked for haste.
-    fn is_at_once(&self) -> bool {
-        self.rollout.at_once && self.rollout.state == RolloutState::Running
     }
 
     /// How many nodes of each lane the revision changes.
@@ -171,7 +166,7 @@ impl<'a> Picker<'a> {
     /// What `max_unavailable` leaves. It is never none: a node that was down before must not stop a rollout for good.
     fn room_in_pools(&self) -> BTreeMap<&'a Name, usize> {
         let mut counts: BTreeMap<&Name, (usize, usize, _)> = BTreeMap::new();
-        for node in self.world.nodes.values().filter(|node| node.is_managed() && !self.is_at_once()) {
+        for node in self.world.nodes.values().filter(|node| node.is_managed() && !self.rollout.is_hurried()) {
             let Some(limit) =
                 pool_in(&self.goal.fleet, node.pool_names()).and_then(|(_, pool)| pool.rollout.max_unavailable)
             else {
@@ -184,38 +179,27 @@ impl<'a> Picker<'a> {
         counts.into_iter().map(|(pool, (all, down, limit))| (pool, limit.of(all).saturating_sub(down).max(1))).collect()
     }
 
-    fn settling(&self, node: &Node) -> Option<String> {
-        let presence = self.world.seen.presence.get(&node.id)?;
-        let on_its_way = presence.expected.is_some() || presence.status.is_none();
-        standing::activity(node, presence).filter(|_| on_its_way && self.now.up < presence.stirred_at + SETTLING)
-    }
-
     fn hindrance(&self, candidate: &Candidate<'_>, waiting: &BTreeSet<&NodeId>) -> Option<Wait> {
         let Candidate { node, policy, class, .. } = candidate;
         if !self.back {
-            if !policy.windows.is_empty() && !policy.windows.iter().any(|window| window.is_open(self.now.wall)) {
+            if !policy.is_open(self.now.wall) {
                 let windows = policy.windows.iter().map(Window::to_string).collect::<Vec<_>>().join("; ");
                 return Some(Wait::Window { pool: node.pool.clone(), windows });
             }
-            let failed = self.rollout.setbacks.keys().filter_map(|id| class_of(self.world.nodes.get(id)?));
-            if !self.rollout.proved.contains(class) && failed.into_iter().any(|failed| failed == *class) {
+            if !self.rollout.proved.contains(class) && !self.rollout.setbacks.is_empty() {
                 return Some(Wait::Unproved { pool: node.pool.clone() });
             }
         }
-        if let Some(activity) = self.settling(node).filter(|_| !self.back || candidate.presence.status.is_none()) {
+        // What a node that goes back, or on from an unproved change, was like before is known already.
+        let needs_baseline = !self.back && !self.world.transit.unproved.contains_key(&node.id);
+        let settling = standing::recent_activity(self.world, node, SETTLING, self.now);
+        if let Some(activity) = settling.filter(|_| needs_baseline || candidate.presence.status.is_none()) {
             return Some(Wait::Node { node: node.name.clone(), activity });
         }
-        let holdings = self.peers.holdings(node);
-        let goes_first = |peer: &&Node| match waiting.contains(&peer.id) {
-            true if self.peers.holdings(peer) < holdings => true,
-            // Of two that are to go back, neither may wait for the other to settle on what has failed.
-            true if self.back => false,
-            _ => self.settling(peer).is_some(),
-        };
-        if let Some(peer) = self.peers.of(node).find(goes_first) {
-            return Some(Wait::Peer { node: node.name.clone(), peer: peer.name.clone() });
+        if let Some(wait) = self.peers.turn(node, |peer| waiting.contains(&peer.id), self.now) {
+            return Some(wait);
         }
-        self.peers.missing_backup(node, |_| true).filter(|_| candidate.change.interrupts && !self.is_at_once())
+        self.peers.missing_backup(node, |_| true).filter(|_| candidate.change.interrupts && !self.rollout.is_hurried())
     }
 
     fn admit(&mut self, candidate: &Candidate<'_>, room: &BTreeMap<&Name, usize>) -> bool {
@@ -234,17 +218,23 @@ impl<'a> Picker<'a> {
         true
     }
 
-    fn traveller(&self, Candidate { node, presence, change, policy, .. }: &Candidate<'_>) -> Traveller {
+    fn traveller(&self, Candidate { node, presence, change, policy, class, .. }: &Candidate<'_>) -> Traveller {
         let mut problems = standing::problems(node, presence);
-        // An earlier release that failed here excuses no other.
-        problems.retain(|problem| problem.key != standing::AGENT || !change.upgrades);
+        let proved = self.rollout.proved.contains(class);
+        problems.retain(|problem| match problem.kind {
+            // An earlier release that failed here excuses no other, and neither does a state that the node undid.
+            _ if problem.key == standing::AGENT => !change.upgrades,
+            _ if problem.key == standing::NODE => false,
+            // If the very thing that changes fails again, that is the node's fault only if it held on others.
+            ProblemKind::Failure => proved || !change.keys.contains(&problem.key),
+            ProblemKind::Gap => !change.keys.contains(&problem.key),
+            ProblemKind::Check | ProblemKind::Vrrp => true,
+        });
         let hides_nothing = |problem: &&standing::Problem| {
             matches!(problem.kind, ProblemKind::Failure | ProblemKind::Gap) && !change.keys.contains(&problem.key)
         };
         let fresh = Traveller {
-            from: node.revision,
-            // A state that the node undid as a whole says nothing about the next one.
-            excused: problems.iter().map(|problem| problem.key.clone()).filter(|key| key != "node").collect(),
+            excused: problems.iter().map(|problem| problem.key.clone()).collect(),
             unrelated: problems.iter().filter(hides_nothing).map(|problem| problem.key.clone()).collect(),
             soak: if change.can_be_watched { policy.soak } else { Duration::ZERO },
             // A candidate that hangs is silent for its whole trial, and the old agent then has to find its way back.

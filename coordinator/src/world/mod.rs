@@ -23,7 +23,7 @@ pub use event::{Author, Event, EventKind};
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, is_local_interface};
 pub use presence::{Expected, Presence};
-pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Setback, Traveller, WantedAgent, Wave};
+pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
 pub use table::{Single, Table};
 pub use token::{Secret, Token};
 
@@ -60,6 +60,8 @@ pub struct Transit {
     pub wave: Option<Wave>,
     /// Nodes of a wave that was superseded before its soak was over. They go first in the next rollout.
     pub unproved: BTreeMap<NodeId, Traveller>,
+    /// Nodes of the open rollout's earlier waves, which are watched until it ends.
+    pub passed: BTreeMap<NodeId, Traveller>,
 }
 
 macro_rules! format_1 {
@@ -117,6 +119,10 @@ pub struct Seen {
     pub lost_at: HashMap<NodeId, Duration>,
     pub by_key: HashMap<PublicKey, NodeId>,
     pub visits: BTreeMap<MachineId, Visit>,
+    /// Virtual addresses whose peer has just been dismissed, and until when the others leave it time to hand over.
+    pub vacated: BTreeMap<std::net::IpAddr, Duration>,
+    /// Why each leaving node has not left yet.
+    pub kept: HashMap<NodeId, String>,
     pub wave_began: Duration,
     pub soak_began: Option<Duration>,
 }
@@ -148,7 +154,11 @@ impl World {
     /// The revision that this node should be on.
     pub fn goal_of(&self, node: &Node) -> u64 {
         let Some((revision, rollout)) = self.goal() else { return node.revision };
-        rollout.setbacks.get(&node.id).map_or(revision.number, |setback| setback.back_to)
+        if node.revision > revision.number || rollout.setbacks.contains_key(&node.id) {
+            node.fallback
+        } else {
+            revision.number
+        }
     }
 
     pub fn is_in_wave(&self, node: &NodeId) -> bool {

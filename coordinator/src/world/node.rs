@@ -28,8 +28,12 @@ pub struct Node {
     pub key: Option<PublicKey>,
     pub certified_at: Option<Timestamp>,
     pub approved: bool,
+    /// `enforce = false` holds from the apply on, whichever revision the node is on. Only a wave lifts it.
+    pub reports_only: bool,
     /// The revision that its desired state is rendered from; 0 before its first.
     pub revision: u64,
+    /// Where it goes back to: the last revision before that one which went out whole and held on this node.
+    pub fallback: u64,
     pub claim: Option<Claim>,
     /// The fleet file no longer has room for it. It goes as soon as that is safe.
     pub leaving: bool,

@@ -19,6 +19,8 @@ pub struct Presence {
     pub expected: Option<Expected>,
     /// It was asked to retry, so its status no longer counts.
     pub retrying: bool,
+    /// Why a new state or a retry is being kept from it.
+    pub queued: Option<String>,
     pub status: Option<Status>,
     pub upgrade: Upgrade,
     pub sample: Option<Sample>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use muster_shared::blob::Blob;
 use muster_shared::desired::Release;
-use muster_shared::names::{Arch, Commit, Name, NodeId};
+use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
 use muster_shared::stamp::Stamp;
 use serde::{Deserialize, Serialize};
 
@@ -81,14 +81,18 @@ pub struct Rollout {
     pub ended_at: Option<Timestamp>,
     /// Why it was stopped.
     pub message: Option<String>,
+    /// It ended with no node able to try it, and none has since. New nodes do not start on it.
+    pub untried: bool,
     pub waves_begun: u32,
     /// How many waves have proved something: by pool if it has its own waves, and under "" for the others.
     pub steps: BTreeMap<String, usize>,
     /// How many nodes of each pool have passed their wave.
     pub passed: BTreeMap<Name, usize>,
     pub proved: BTreeSet<Class>,
-    /// The nodes on which it failed.
-    pub setbacks: BTreeMap<NodeId, Setback>,
+    /// The nodes on which it failed, and why.
+    pub setbacks: BTreeMap<NodeId, String>,
+    /// The nodes on which taking it back failed too, and why.
+    pub unrecovered: BTreeMap<Hostname, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,29 +124,34 @@ impl std::fmt::Display for RolloutState {
 }
 
 impl Rollout {
+    pub fn went_out_whole(&self) -> bool {
+        self.state == RolloutState::Done && !self.untried
+    }
+
+    /// Nodes that catch up later were not in front of the person who asked for haste.
+    pub fn is_hurried(&self) -> bool {
+        self.at_once && self.state.is_open()
+    }
+
     pub fn new(state: RolloutState, at_once: bool) -> Self {
         Self {
             state,
             at_once,
             ended_at: None,
             message: None,
+            untried: false,
             waves_begun: 0,
             steps: BTreeMap::new(),
             passed: BTreeMap::new(),
             proved: BTreeSet::new(),
             setbacks: BTreeMap::new(),
+            unrecovered: BTreeMap::new(),
         }
     }
 }
 
 /// Nodes that are alike enough for one to prove a change for the others.
 pub type Class = (Name, Arch);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
-    pub back_to: u64,
-    pub why: String,
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Wave {
@@ -156,7 +165,6 @@ pub struct Wave {
 /// A node in a wave.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Traveller {
-    pub from: u64,
     /// The problems that it had before, by key. The change is not blamed for them.
     pub excused: BTreeSet<String>,
     /// Those of them that hide nothing about the change, so that the node can still prove it.

@@ -1,1 +1,145 @@
-//! Tests.
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use muster_shared::desired::{Probe, Resource};
+
+use super::*;
+
+fn load_bytes(fleet: &[u8]) -> Result<Bundle, String> {
+    let directory = tempfile::tempdir().unwrap();
+    let write = |name: &str, content: &[u8]| fs::write(directory.path().join(name), content).unwrap();
+    fs::create_dir_all(directory.path().join("tree/bin")).unwrap();
+    write("tree/bin/run", b"#!/bin/sh\r\n");
+    fs::set_permissions(directory.path().join("tree/bin/run"), fs::Permissions::from_mode(0o700)).unwrap();
+    write("tree/logo", &[0, 255]);
+    write("key", b"-----BEGIN OPENSSH PRIVATE KEY-----\r\nhush\r\n");
+    write("key.pub", b"ssh-ed25519 AAAA");
+    write("broken.j2", b"fine\n{% if %}");
+    write("fleet.toml", fleet);
+    load(&directory.path().join("fleet.toml"))
+        .map_err(|error| error.0.replace(&format!("{}/", directory.path().display()), ""))
+}
+
+fn load_text(rest: &str) -> Result<Bundle, String> {
+    load_bytes(format!("name = \"prod\"\n{rest}").as_bytes())
+}
+
+#[test]
+fn an_error_shows_file_line_text_and_the_likely_fix() {
+    assert_eq!(
+        load_text("[pools.web]\nhostnme = \"web-{index}\"\n").err().unwrap(),
+        "error: unknown key `hostnme`
+ --> fleet.toml:3:1
+  |
+3 | hostnme = \"web-{index}\"
+  | ^^^^^^^
+  |
+  = help: did you mean `hostname`?"
+    );
+}
+
+#[test]
+fn each_mistake_is_named() {
+    const FILE: &str = "[[files]]\npath = '/a'\ncontent = ''\n";
+    const RACK: &str = "[providers.r]\nkind = 'static'\nbootstrap_key = 'key'\n[pools.a]\nprovider = 'r'\n";
+    for (text, cause) in [
+        (&*format!("{FILE}mode = 644"), "mode = \"0644\""),
+        (&format!("{FILE}mode = '999'"), "octal digits"),
+        (&format!("{FILE}source = 'tree'"), "exclude each other"),
+        (&format!("{FILE}pools = ['wbe']\n[pools.web]"), "did you mean `web`?"),
+        (&format!("{FILE}tags = []"), "no node or every node"),
+        (&format!("{FILE}validate = ['nginx', '-t']"), "{path}"),
+        (&format!("{FILE}on_change = 'systemctl reload x'"), "a command is a list"),
+        (&format!("{FILE}reload = '--all'"), "not a valid unit"),
+        (&format!("{FILE}{FILE}"), "already gives file:/a"),
+        (
+            &format!("[[keepalived]]\ncontent = ''\n{}", FILE.replace("/a", "/etc/keepalived/keepalived.conf")),
+            "already gives",
+        ),
+        (&FILE.replace("/a", "etc/a"), "must begin with '/'"),
+        (&FILE.replace("/a", "/etc/hostname"), "set `hostname` on the pool"),
+        ("[[files]]\npath = '/a'\nsource = 'nowhere'", "relative to the fleet file"),
+        ("[[files]]\npath = '/a'\nsource = '/dev/zero'", "neither a file nor a directory"),
+        ("[[files]]\npath = '/a'\ntemplate = '/dev/zero'", "larger than 1.0 MiB"),
+        ("[[files]]\npath = '/a'\ntemplate = 'broken.j2'", "template broken.j2 line 2"),
+        ("[[checks]]\nname = 'a'\nhttp = 'localhost/x'", "not an HTTP URL"),
+        ("[[checks]]\nname = 'a'\ntcp = 'localhost'", "HOST:PORT"),
+        ("[rollout]\nsoak = 10", "a number and a unit"),
+        ("[rollout]\nsoak = 10s", "double quotes"),
+        ("[rollout]\nsoak = '1M'", "minutes or months"),
+        ("[rollout]\nwaves = [1, '200%']", "not a number of nodes"),
+        ("[[rollout.windows]]\nfrom = '1:00'\nuntil = '2:00'\ntime_zone = 'Mars'", "unknown time zone"),
+        ("domain = “x”", "curly quotes"),
+        ("format = 2", "reads format 1"),
+        ("[pools.a]\nsize = 2", "needs a provider"),
+        ("[pools.a]\nhostname = 'web'", "same name"),
+        ("[pools.a]\nhostname = 'web_{index}'", "not a valid hostname"),
+        ("[pools.a]\nhostname = 'w{n}'", "only these placeholders"),
+        ("[pools.a]\nhostname = 'w{index}'\n[pools.b]\nhostname = 'w{index}'", "also names its first node w1"),
+        ("[pools.a]\nrenamed_from = 'b'\n[pools.b]", "still in this file"),
+        (&format!("{RACK}machines = ['::1', '0::1']"), "already listed"),
+        (&format!("{RACK}machines = ['-oProxyCommand=x']"), "not an IP address or a DNS name"),
+        (&format!("{RACK}machines = ['192.0.2.300']"), "not an IP address or a DNS name"),
+        (&format!("{RACK}machines = ['a']\nhostname = '{{zone}}{{index}}'"), "has a zone"),
+        (&format!("{RACK}machines = []").replace("'key'", "'key.pub'"), "not a private SSH key"),
+        (&format!("vars.a = {}1{}", "[".repeat(40), "]".repeat(40)), "nested 32 deep"),
+    ] {
+        let error = load_text(text).err().unwrap_or_else(|| panic!("accepted:\n{text}"));
+        assert!(error.contains(cause) && error.contains("--> fleet.toml:"), "{text}\n{error}");
+        assert_eq!(error.matches("error: ").count() - error.matches("syntax error: ").count(), 1, "{error}");
+    }
+}
+
+#[test]
+fn every_mistake_is_found_in_one_go() {
+    let error = load_bytes(b"domain = 1\n[pools.a]\nenforce = 'no'\n[[files]]\npaht = '/a'").err().unwrap();
+    assert_eq!(error.matches("error: ").count(), 6, "{error}");
+}
+
+#[test]
+fn a_fleet_file_is_the_same_however_it_was_saved() {
+    let clean = "name = 'prod'\n[vars]\nsite = 'Zürich'\n[[files]]\npath = '/a'\ncontent = '''\none\ntwo\n'''\n";
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let saved = [
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(clean, u16::to_le_bytes),
+        marked.into_bytes(),
+    ];
+    for bytes in saved {
+        assert_eq!(load_bytes(&bytes).unwrap().fleet, load_bytes(clean.as_bytes()).unwrap().fleet);
+    }
+    assert!(load_bytes(b"name = 'prod'\n# Z\xfcrich").err().unwrap().contains("line 2 is not UTF-8"));
+}
+
+#[test]
+fn a_directory_becomes_its_files_byte_for_byte() {
+    let fleet = load_text("[[files]]\npath = '/srv/'\nsource = 'tree'").unwrap().fleet;
+    let files = fleet.entries.iter().map(|entry| match &entry.resource {
+        Resource::File(file) => (file.path.as_str(), file.content, file.mode),
+        other => panic!("{other:?}"),
+    });
+    let expected =
+        [("/srv/bin/run", Blob::of(b"#!/bin/sh\r\n"), Some(0o755)), ("/srv/logo", Blob::of(&[0, 255]), None)];
+    assert_eq!(files.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_private_key_travels_apart_from_the_fleet() {
+    let bundle =
+        load_text("[providers.r]\nkind = 'Static'\nbootstrap_key = 'key'\n[pools.a]\nprovider = 'r'\nmachines = 'A'")
+            .unwrap();
+    assert!(!serde_json::to_string(&bundle.fleet).unwrap().contains("hush"));
+    assert_eq!(bundle.secrets.values().collect::<Vec<_>>(), ["-----BEGIN OPENSSH PRIVATE KEY-----\nhush\n"]);
+}
+
+#[test]
+fn an_http_check_is_taken_apart_for_the_agent() {
+    let fleet = load_text("[[checks]]\nname = 'a'\nhttp = 'https://[::1]/a b?c=d'\nstatus = 204").unwrap().fleet;
+    let Resource::Check(check) = &fleet.entries[0].resource else { panic!() };
+    assert_eq!(
+        check.probe,
+        Probe::Http { tls: true, address: "[::1]:443".parse().unwrap(), path: "/a%20b?c=d".into(), status: Some(204) }
+    );
+}

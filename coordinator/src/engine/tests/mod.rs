@@ -1,0 +1,8 @@
+//! Stories about the planner and the engine, told in memory on a clock that the test moves.
+
+mod admission;
+mod chaos;
+mod plans;
+mod racks;
+mod rollouts;
+mod sim;
