@@ -62,7 +62,8 @@ pub fn uninstall(layout: &Layout, keep_files: bool) -> Result<String> {
 
 /// Has the reconciler give up all that it owns.
 async fn release(layout: &Layout, mode: Mode) -> Result<()> {
-    let (_targets, aimed) = watch::channel(Some(Target { serial: 1, resources: Arc::default(), mode, retry: true }));
+    let nothing = Target { serial: 1, resources: Arc::default(), unconfirmed: Default::default(), mode, retry: true };
+    let (_targets, aimed) = watch::channel(Some(nothing));
     let (reconciled, mut outcomes) = watch::channel(Outcome::default());
     let outcome = tokio::select! {
         biased;

@@ -1,7 +1,7 @@
 //! Sorts a target and the ledger into groups, each of which is applied and reverted as one.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,6 +30,8 @@ pub struct Group {
     pub has_actions: bool,
     /// In the order to apply them. Removals go first, so that a validator sees the directory as it will be.
     pub members: Vec<(ResourceKey, Goal)>,
+    /// The members that go, and are among [`Target::unconfirmed`].
+    pub withdrawn: BTreeSet<ResourceKey>,
 }
 
 impl Group {
@@ -90,11 +92,21 @@ pub fn groups(target: &Target, ledger: &Contents) -> Vec<Arc<Group>> {
     });
     let mut groups = BTreeMap::new();
     for index in order {
-        let empty = || Group { mode: target.mode, stage: stage(index), has_actions: false, members: Vec::new() };
+        let empty = || Group {
+            mode: target.mode,
+            stage: stage(index),
+            has_actions: false,
+            members: Vec::new(),
+            withdrawn: BTreeSet::new(),
+        };
         let group = groups.entry(sets.find(index)).or_insert_with(empty);
         group.stage = group.stage.max(stage(index));
         group.has_actions |= has_actions[index];
-        group.members.push(goals[index].clone());
+        let (key, goal) = goals[index].clone();
+        if goal == Goal::Gone && target.unconfirmed.contains(&key) {
+            group.withdrawn.insert(key.clone());
+        }
+        group.members.push((key, goal));
     }
     let mut groups: Vec<_> = groups.into_values().map(Arc::new).collect();
     groups.sort_by_key(|group| group.stage);

@@ -4,13 +4,14 @@ use anyhow::{Context, Result};
 use muster_shared::desired::{OnRemove, Resource};
 
 use super::action::Action;
-use super::group::Goal;
+use super::group::{Goal, Group};
 use super::ledger::{Entry, Ledger};
 use crate::resources::{self, Detail, Kind, Machine};
 
 pub struct Member<'a> {
     machine: &'a Machine,
     ledger: &'a Ledger,
+    group: &'a Group,
     pub key: &'a str,
     pub goal: &'a Goal,
     /// Ahead of the ledger until [`Self::save`].
@@ -28,7 +29,7 @@ pub struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    pub fn new(machine: &'a Machine, ledger: &'a Ledger, key: &'a str, goal: &'a Goal) -> Self {
+    pub fn new(machine: &'a Machine, ledger: &'a Ledger, group: &'a Group, key: &'a str, goal: &'a Goal) -> Self {
         let entry = ledger.get(key);
         let is_changing = match goal {
             Goal::Version(version) => entry.good.as_ref() != Some(version),
@@ -36,7 +37,7 @@ impl<'a> Member<'a> {
             Goal::Standing(..) => false,
         };
         let (touched, repaired, to_activate, problem, remark) = Default::default();
-        Self { machine, ledger, key, goal, entry, is_changing, touched, repaired, to_activate, problem, remark }
+        Self { machine, ledger, group, key, goal, entry, is_changing, touched, repaired, to_activate, problem, remark }
     }
 
     pub fn wanted(&self) -> Option<&'a Resource> {
@@ -53,7 +54,8 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_kept_on_removal(&self) -> bool {
-        self.entry.kinds().next().is_some_and(|kind| kind.on_remove() == OnRemove::Keep)
+        !self.group.withdrawn.contains(self.key)
+            && self.entry.kinds().next().is_some_and(|kind| kind.on_remove() == OnRemove::Keep)
     }
 
     pub fn save(&self) -> Result<()> {

@@ -52,7 +52,7 @@ struct Pass<'a> {
 }
 
 pub fn run(machine: &Machine, ledger: &Ledger, watcher: &Watcher, group: &Group, attempt: Attempt) -> Report {
-    let members = group.members.iter().map(|(key, goal)| Member::new(machine, ledger, key, goal)).collect();
+    let members = group.members.iter().map(|(key, goal)| Member::new(machine, ledger, group, key, goal)).collect();
     let mut pass = Pass { machine, group, members, report: Report::default() };
     // Watching before looking leaves no moment in which a change goes unseen.
     for member in pass.members.iter().filter(|_| group.mode != Mode::LetGo) {

@@ -252,7 +252,8 @@ mod tests {
 
     fn group(key: &str, stage: Stage) -> Arc<Group> {
         let has_actions = stage != Stage::PlainFile;
-        Arc::new(Group { mode: Mode::Enforce, stage, has_actions, members: vec![(key.to_owned(), Goal::Gone)] })
+        let members = vec![(key.to_owned(), Goal::Gone)];
+        Arc::new(Group { mode: Mode::Enforce, stage, has_actions, members, withdrawn: BTreeSet::new() })
     }
 
     /// The seconds at which one group gets a real attempt, if each ends in `state` and sets off the watcher.

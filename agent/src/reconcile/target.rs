@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_shared::blob::Blob;
-use muster_shared::desired::Resource;
+use muster_shared::desired::{Resource, ResourceKey};
 use muster_shared::report::{CheckStatus, ResourceStatus, VrrpStatus};
 
 #[derive(Debug, Clone)]
@@ -13,6 +13,8 @@ pub struct Target {
     pub serial: u64,
     /// What the reconciler owns and does not find here, it removes.
     pub resources: Arc<[Resource]>,
+    /// No confirmed state has had these, so removing one undoes it, whatever its `on_remove` says.
+    pub unconfirmed: BTreeSet<ResourceKey>,
     pub mode: Mode,
     /// Try failed and reverted resources again, although they have not changed.
     pub retry: bool,

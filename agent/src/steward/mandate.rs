@@ -1,16 +1,18 @@
 //! The desired state as the node stores it, with the state to go back to.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_shared::blob::Hash;
-use muster_shared::desired::{Desired, Header, Release, Resource, ResourceKey};
+use muster_shared::desired::{Desired, Header, OnRemove, Release, Resource, ResourceKey};
 use muster_shared::names::NodeId;
 use muster_shared::report::Received;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::trial::{Stage, Trial};
 use crate::record::record;
+use crate::resources;
 
 /// One file, so that a state and its trial reach the disk together.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +24,9 @@ pub struct Mandate {
     resources: Resources,
     /// What was last enforced and confirmed, when that is not `resources`.
     confirmed: Option<Resources>,
+    /// What has come since then and asks to be kept on removal. It may be what has cut the node off.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unconfirmed: BTreeSet<ResourceKey>,
     pub trial: Option<Trial>,
 }
 
@@ -38,12 +43,15 @@ pub enum Admission {
 
 impl Mandate {
     pub fn admit(held: Option<&Self>, node: &NodeId, desired: &Desired) -> Admission {
+        let is_kept =
+            |resource: &&Resource| resources::kind(resource).is_some_and(|kind| kind.on_remove() == OnRemove::Keep);
         let mut next = Self {
             node: node.clone(),
             header: desired.header.clone(),
             agent: desired.agent.clone(),
             resources: Resources(desired.resources.as_slice().into()),
             confirmed: Some(Resources::default()),
+            unconfirmed: desired.resources.iter().filter(is_kept).map(Resource::key).collect(),
             trial: desired.header.enforce.then(Trial::new),
         };
         let Some(held) = held else { return Admission::Changed(next) };
@@ -52,12 +60,22 @@ impl Mandate {
         }
         // The digest alone would hide resources that an earlier build could not read.
         if held.header.digest == next.header.digest && held.resources == next.resources {
-            next = Self { confirmed: held.confirmed.clone(), trial: held.trial.clone(), ..next };
+            next = Self {
+                confirmed: held.confirmed.clone(),
+                unconfirmed: held.unconfirmed.clone(),
+                trial: held.trial.clone(),
+                ..next
+            };
             return if next == *held { Admission::Repeat } else { Admission::Restamped(next) };
         }
 
         let is_new = held.header.revision != next.header.revision || held.header.digest == next.header.digest;
-        next.confirmed = Some(held.confirmed.as_ref().unwrap_or(&held.resources).clone());
+        let confirmed = held.confirmed.as_ref().unwrap_or(&held.resources);
+        next.unconfirmed.extend(held.unconfirmed.iter().cloned());
+        for resource in confirmed.0.iter() {
+            next.unconfirmed.remove(&resource.key());
+        }
+        next.confirmed = Some(confirmed.clone());
         match &held.trial {
             // Nothing is enforced, so the machine stays as it was last confirmed.
             _ if !next.header.enforce => {}
@@ -70,6 +88,7 @@ impl Mandate {
 
     pub fn confirm(&mut self) {
         (self.confirmed, self.trial) = (None, None);
+        self.unconfirmed.clear();
     }
 
     pub fn received(&self) -> Received {
@@ -138,7 +157,8 @@ impl<'de> Deserialize<'de> for Resources {
 
 #[cfg(test)]
 mod tests {
-    use muster_shared::desired::{Generation, HostnameSpec};
+    use muster_shared::blob::Blob;
+    use muster_shared::desired::{Generation, HostnameSpec, KeepalivedSpec};
     use muster_shared::durable::Stored;
 
     use super::*;
@@ -198,6 +218,22 @@ mod tests {
         assert_eq!(undone(after(Some(&unconfirmed), &state(3, 3, "c", true))), first.resources);
         let only_observed = after(None, &state(1, 1, "a", false));
         assert_eq!(undone(after(Some(&only_observed), &state(2, 2, "a", true))), []);
+    }
+
+    #[test]
+    fn a_resource_earns_its_keep_only_once_a_state_with_it_is_confirmed() {
+        let with_kept = |revision, name| {
+            let mut desired = state(revision, revision, name, true);
+            let spec = KeepalivedSpec { content: Blob::of(b""), on_remove: OnRemove::Keep, sensitive: false };
+            desired.resources.push(Resource::Keepalived(spec));
+            desired
+        };
+        let mut held = after(Some(&confirmed(&state(1, 1, "a", true))), &with_kept(2, "b"));
+        let taken_back = state(3, 3, "a", true);
+        assert_eq!(after(Some(&held), &taken_back).unconfirmed, [Resource::KEEPALIVED_KEY.to_owned()].into());
+        held.confirm();
+        assert!(after(Some(&held), &taken_back).unconfirmed.is_empty());
+        assert!(after(Some(&held), &with_kept(3, "c")).unconfirmed.is_empty());
     }
 
     #[test]

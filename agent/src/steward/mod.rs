@@ -164,8 +164,9 @@ impl Steward {
             (None, None) => return,
         };
         let mode = if mode == Mode::Enforce && self.paused_until.is_some() { Mode::Observe } else { mode };
+        let unconfirmed = self.custody.mandate.as_ref().map(|mandate| mandate.unconfirmed.clone()).unwrap_or_default();
         self.serial += 1;
-        self.wiring.targets.send_replace(Some(Target { serial: self.serial, resources, mode, retry }));
+        self.wiring.targets.send_replace(Some(Target { serial: self.serial, resources, unconfirmed, mode, retry }));
     }
 
     fn set_pause(&mut self, until: Option<u64>) {

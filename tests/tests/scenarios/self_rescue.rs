@@ -36,6 +36,16 @@ fn a_change_that_blocks_new_connections_is_undone_and_blamed_although_the_open_o
 }
 
 #[test]
+fn a_file_that_cuts_the_node_off_is_undone_although_it_would_be_kept_on_removal() {
+    let (_relay, coordinator, agent) = behind_firewall();
+    coordinator.apply("name = 'test'\n[pools.edge]\n");
+    agent.write(RULES, "the machine's own");
+    let kept = fleet("closed", "2s") + "on_remove = 'keep'\n";
+    coordinator.try_apply(&kept, &[]).fails(1).says("cut this node off");
+    assert_eq!(agent.read(RULES).unwrap(), "the machine's own");
+}
+
+#[test]
 fn a_node_that_loses_power_while_cut_off_still_undoes_the_change() {
     let (_relay, coordinator, mut agent) = behind_firewall();
     coordinator.try_apply(&fleet("closed", "5s"), &["--wait", "none"]).ok();

@@ -78,7 +78,8 @@ impl Node {
 
     fn send(&mut self, resources: Vec<Resource>, mode: Mode, retry: bool) {
         self.serial += 1;
-        self.targets.send_replace(Some(Target { serial: self.serial, resources: resources.into(), mode, retry }));
+        let (resources, unconfirmed) = (resources.into(), Default::default());
+        self.targets.send_replace(Some(Target { serial: self.serial, resources, unconfirmed, mode, retry }));
     }
 
     async fn reach(&mut self, resources: Vec<Resource>, mode: Mode) -> Outcome {
