@@ -13,6 +13,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{getegid, geteuid};
 
 use super::process::path_of;
+use super::shape::ACL;
 use crate::layout::{Layout, STATE_DIR};
 
 const MAX_LINKS: usize = 40;
@@ -54,10 +55,17 @@ impl Level {
     fn vouches_for(&self, entry: &Metadata) -> bool {
         let is_ours = |uid| uid == 0 || uid == geteuid().as_raw();
         let (mode, gid) = (self.metadata.mode(), self.metadata.gid());
-        let others_write = mode & 0o002 != 0 || (mode & 0o020 != 0 && gid != 0 && gid != getegid().as_raw());
+        // With an ACL, the group's bits stand for every user and group that it names.
+        let group_is_ours = || (gid == 0 || gid == getegid().as_raw()) && !self.may_have_acl();
+        let others_write = mode & 0o002 != 0 || (mode & 0o020 != 0 && !group_is_ours());
         let sticky = mode & 0o1000 != 0;
         let guarded = self.path == Path::new("/") || is_ours(self.metadata.uid());
         self.trusted && guarded && (!others_write || (sticky && is_ours(entry.uid())))
+    }
+
+    fn may_have_acl(&self) -> bool {
+        let size = rustix::fs::getxattr(path_of(&self.directory), ACL, &mut [0u8; 0]);
+        !matches!(size, Err(rustix::io::Errno::NODATA | rustix::io::Errno::NOTSUP))
     }
 }
 

@@ -159,3 +159,21 @@ async fn a_directory_never_shows_a_name_but_the_files_own() {
     let names: Vec<_> = inotify.read_events().unwrap().into_iter().map(|event| event.name.unwrap()).collect();
     assert_eq!(names, ["a", "a"]);
 }
+
+#[tokio::test]
+async fn a_user_whom_an_acl_lets_into_a_directory_cannot_redirect_a_write() {
+    let mut node = Node::new();
+    node.sh("mkdir -m 775 plain shared; mkdir target; ln -s /target plain/link; ln -s /target shared/link");
+    // The kernel's form of `setfacl -m u:1234:rwx`: a version, then the tag, rights and ID of each entry.
+    let entries =
+        [(0x01u16, 7u16, u32::MAX), (0x02, 7, 1234), (0x04, 5, u32::MAX), (0x10, 7, u32::MAX), (0x20, 5, u32::MAX)];
+    let mut acl = 2u32.to_le_bytes().to_vec();
+    for (tag, rights, id) in entries {
+        acl.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    rustix::fs::setxattr(node.path("/shared"), crate::host::shape::ACL, &acl, rustix::fs::XattrFlags::empty()).unwrap();
+
+    let outcome = node.apply(&[&node.file("/plain/link/a", "x"), &node.file("/shared/link/b", "x")]).await;
+    says(&outcome.resources[1], ResourceState::Failed, "an unprivileged user could have placed");
+    assert_eq!(node.sh("ls target"), "a");
+}
