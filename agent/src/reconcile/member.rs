@@ -63,7 +63,7 @@ impl<'a> Member<'a> {
     }
 
     /// Puts the goal on the machine. Until [`Self::commit`], [`Self::hold`] takes it back.
-    pub fn advance(&mut self) -> Result<()> {
+    pub fn advance(&mut self, sensitive: bool) -> Result<()> {
         let Some(version) = self.wanted() else {
             return if self.is_kept_on_removal() { Ok(()) } else { self.restore() };
         };
@@ -73,7 +73,7 @@ impl<'a> Member<'a> {
         let differs = kind
             .compare(self.machine, Some(&original), Detail::Summary)
             .and_then(|difference| match difference {
-                Some(_) => kind.validate(self.machine, &original).map(|()| difference),
+                Some(_) => kind.validate(self.machine, &original, sensitive).map(|()| difference),
                 None => Ok(None),
             })
             .inspect_err(|_| {
@@ -98,9 +98,9 @@ impl<'a> Member<'a> {
     }
 
     /// Validates the version that is in place, now that its neighbours have changed.
-    pub fn validate_again(&self) -> Result<()> {
+    pub fn validate_again(&self, sensitive: bool) -> Result<()> {
         match (self.wanted().and_then(resources::kind), &self.entry.original) {
-            (Some(kind), Some(original)) => kind.validate(self.machine, original),
+            (Some(kind), Some(original)) => kind.validate(self.machine, original, sensitive),
             _ => Ok(()),
         }
     }

@@ -48,12 +48,16 @@ struct Pass<'a> {
     machine: &'a Machine,
     group: &'a Group,
     members: Vec<Member<'a>>,
+    /// Some member is, so no program's output may be quoted.
+    sensitive: bool,
     report: Report,
 }
 
 pub fn run(machine: &Machine, ledger: &Ledger, watcher: &Watcher, group: &Group, attempt: Attempt) -> Report {
-    let members = group.members.iter().map(|(key, goal)| Member::new(machine, ledger, group, key, goal)).collect();
-    let mut pass = Pass { machine, group, members, report: Report::default() };
+    let members: Vec<_> =
+        group.members.iter().map(|(key, goal)| Member::new(machine, ledger, group, key, goal)).collect();
+    let sensitive = members.iter().any(Member::is_sensitive);
+    let mut pass = Pass { machine, group, members, sensitive, report: Report::default() };
     // Watching before looking leaves no moment in which a change goes unseen.
     for member in pass.members.iter().filter(|_| group.mode != Mode::LetGo) {
         member.kinds().flat_map(Kind::paths).for_each(|path| watcher.watch(&machine.layout, member.key, path));
@@ -160,14 +164,14 @@ impl Pass<'_> {
         let mut is_unchecked = false;
         for (index, member) in self.members.iter_mut().enumerate() {
             if member.is_changing {
-                member.advance().map_err(|error| (index, error))?;
+                member.advance(self.sensitive).map_err(|error| (index, error))?;
                 is_unchecked |= member.touched && member.kinds().all(|kind| kind.stage() < Stage::ValidatedFile);
             } else {
                 member.problem = member.hold().err().as_ref().map(describe);
             }
             // A file with no validator of its own is likely to be included by one that has.
             if is_unchecked && !(member.is_changing && member.touched) && member.problem.is_none() {
-                member.validate_again().map_err(|error| (index, error))?;
+                member.validate_again(self.sensitive).map_err(|error| (index, error))?;
             }
         }
         Ok(())
@@ -190,8 +194,7 @@ impl Pass<'_> {
     fn run_action(&mut self, action: &Action, is_gone: impl Fn(&Member) -> bool) -> Result<()> {
         let owes = |member: &Member| member.entry.owed.iter().any(|owed| owed.subject() == action.subject());
         let removal = self.members.iter().filter(|member| owes(member)).all(is_gone);
-        let sensitive = self.members.iter().any(Member::is_sensitive);
-        if let Some(remark) = action.run(&self.machine.layout, Occasion { removal, sensitive })? {
+        if let Some(remark) = action.run(&self.machine.layout, Occasion { removal, sensitive: self.sensitive })? {
             self.members
                 .iter_mut()
                 .filter(|member| owes(member))
@@ -202,7 +205,7 @@ impl Pass<'_> {
 
     fn activate(&mut self, index: usize) -> Result<()> {
         let version = self.members[index].to_activate.take();
-        version.as_ref().and_then(resources::kind).map_or(Ok(()), |kind| kind.activate(self.machine))
+        version.as_ref().and_then(resources::kind).map_or(Ok(()), |kind| kind.activate(self.machine, self.sensitive))
     }
 
     fn revert(&mut self, error: &anyhow::Error, recovery: Vec<Action>) -> Setback {

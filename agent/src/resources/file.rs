@@ -59,10 +59,10 @@ impl Kind for FileSpec {
         compare(machine, self.path.as_path(), &wanted, Source::Stored(&machine.blobs.path(self.content.hash)), detail)
     }
 
-    fn validate(&self, machine: &Machine, original: &Original) -> Result<()> {
+    fn validate(&self, machine: &Machine, original: &Original, sensitive: bool) -> Result<()> {
         let Some(validator) = &self.validate else { return Ok(()) };
         let attributes = attributes(self, machine, Some(original))?;
-        Candidate { path: self.path.as_path(), content: self.content, attributes, sensitive: self.sensitive }
+        Candidate { path: self.path.as_path(), content: self.content, attributes, sensitive }
             .validate(machine, validator)
     }
 

@@ -67,14 +67,14 @@ impl Kind for KeepalivedSpec {
         Ok(combine(of_config, of_service))
     }
 
-    fn validate(&self, machine: &Machine, original: &Original) -> Result<()> {
+    fn validate(&self, machine: &Machine, original: &Original, sensitive: bool) -> Result<()> {
         if machine.layout.is_confined() {
             return Ok(());
         }
         install()?;
         let arguments = ["--config-test", "--use-file", "{path}"].map(str::to_owned).into();
         let attributes = attributes(self, machine, Some(original))?;
-        Candidate { path: config(), content: self.content, attributes, sensitive: self.sensitive }
+        Candidate { path: config(), content: self.content, attributes, sensitive }
             .validate(machine, &Command { program: PROGRAM.to_owned(), arguments })
     }
 
@@ -85,10 +85,10 @@ impl Kind for KeepalivedSpec {
         file::put_blob(machine, config(), self.content, attributes(self, machine, Some(original))?)
     }
 
-    fn activate(&self, machine: &Machine) -> Result<()> {
+    fn activate(&self, machine: &Machine, sensitive: bool) -> Result<()> {
         let Some(service) = service(machine)? else { return Ok(()) };
         if !service.is_running() {
-            systemd::drive("start", UNIT, self.sensitive).context("cannot start keepalived")?;
+            systemd::drive("start", UNIT, sensitive).context("cannot start keepalived")?;
         }
         if !service.is_enabled() {
             systemd::systemctl("enable", UNIT).context("cannot enable keepalived")?;

@@ -96,14 +96,16 @@ pub trait Kind {
     fn compare(&self, machine: &Machine, original: Option<&Original>, detail: Detail) -> Result<Option<Difference>>;
 
     /// Tests a version that has never been applied, before anything is replaced.
-    fn validate(&self, _machine: &Machine, _original: &Original) -> Result<()> {
+    ///
+    /// `sensitive` speaks for the whole group, since a program may quote any file that this one includes.
+    fn validate(&self, _machine: &Machine, _original: &Original, _sensitive: bool) -> Result<()> {
         Ok(())
     }
 
     fn apply(&self, machine: &Machine, original: &Original) -> Result<()>;
 
     /// Finishes [`Self::apply`], after the triggers of the whole group have run.
-    fn activate(&self, _machine: &Machine) -> Result<()> {
+    fn activate(&self, _machine: &Machine, _sensitive: bool) -> Result<()> {
         Ok(())
     }
 

@@ -102,6 +102,21 @@ async fn a_file_is_validated_again_when_one_that_it_may_include_changes() {
 }
 
 #[tokio::test]
+async fn a_validator_never_gives_away_a_sensitive_file_that_it_includes() {
+    let mut node = Node::new();
+    let validate = Some(shell("! grep hunter2 $(dirname {path})/part"));
+    let [main, next] =
+        ["1", "2"].map(|text| FileSpec { validate: validate.clone(), ..node.file_with("/conf/main", text, LOAD) });
+    node.converge(&[&main, &node.file_with("/conf/part", "1", LOAD)]).await;
+    let secret = FileSpec { sensitive: true, ..node.file_with("/conf/part", "hunter2", LOAD) };
+    for main in [&main, &next] {
+        let outcome = node.apply(&[main, &secret]).await;
+        says(&outcome.resources[1], Failed, "withheld");
+        assert!(!format!("{outcome:?}").contains("hunter2"));
+    }
+}
+
+#[tokio::test]
 async fn a_trigger_that_a_crash_cut_off_runs_at_the_next_start_and_can_still_revert() {
     for (content, state, loads) in [("new", Converged, "old\nnew\n"), ("bad", Reverted, "old\nbad\nold\n")] {
         let mut node = Node::new();
