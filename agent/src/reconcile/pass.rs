@@ -165,7 +165,9 @@ impl Pass<'_> {
         for (index, member) in self.members.iter_mut().enumerate() {
             if member.is_changing {
                 member.advance(self.sensitive).map_err(|error| (index, error))?;
-                is_unchecked |= member.touched && member.kinds().all(|kind| kind.stage() < Stage::ValidatedFile);
+                // What is owed tells of a write that a crash has parted from its validation.
+                let is_written = member.touched || !member.entry.owed.is_empty();
+                is_unchecked |= is_written && member.kinds().all(|kind| kind.stage() < Stage::ValidatedFile);
             } else {
                 member.problem = member.hold().err().as_ref().map(describe);
             }

@@ -102,6 +102,25 @@ async fn a_file_is_validated_again_when_one_that_it_may_include_changes() {
 }
 
 #[tokio::test]
+async fn a_crash_does_not_get_an_included_file_past_the_validator() {
+    let mut node = Node::new();
+    let validate = Some(shell("while test -e hang; do echo >hanging; sleep 0.02; done; ! grep typo conf/part"));
+    let main = FileSpec { validate, ..node.file_with("/conf/main", "main", LOAD) };
+    node.converge(&[&main, &node.file_with("/conf/part", "1", LOAD)]).await;
+    node.sh("touch hang");
+    let files = [&main, &node.file_with("/conf/part", "typo", LOAD)];
+    node.send(resources(&files), Mode::Enforce, false);
+    node.until_reads("/hanging", "\n").await;
+    let mut survivor = Node::on(node.image());
+    node.sh("rm hang");
+    survivor.sh("rm hang");
+    node.verdict().await;
+
+    says(&survivor.apply(&files).await.resources[1], Failed, "status 1: typo");
+    assert_eq!(survivor.sh("grep -c typo loads || :; cat conf/part"), "0\n1");
+}
+
+#[tokio::test]
 async fn a_validator_never_gives_away_a_sensitive_file_that_it_includes() {
     let mut node = Node::new();
     let validate = Some(shell("! grep hunter2 $(dirname {path})/part"));
