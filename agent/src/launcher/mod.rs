@@ -36,6 +36,8 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 /// For a candidate whose time is up. The old agent is due back.
 const SHORT_GRACE: Duration = Duration::from_millis(200);
 const LONGEST_TRIAL: Duration = Duration::from_secs(86_400);
+/// A launcher that wakes this much too late was frozen with its child, as a virtual machine is for a snapshot.
+const FROZEN: Duration = Duration::from_secs(1);
 
 enum Parting {
     Stopped,
@@ -161,14 +163,20 @@ impl Launcher {
         };
         child.tell(&self.standing(binary, None));
         let started = Instant::now();
-        let mut heard = None;
+        let (mut silent_at, mut has_spoken) = (started + SILENCE, false);
         loop {
-            let silent_at = heard.unwrap_or(started) + SILENCE;
-            self.wait(Some(&child), self.trial_deadline.map_or(silent_at, |deadline| deadline.min(silent_at)));
+            // Short sleeps during a trial, so that a freeze shows wherever it falls.
+            let until = self.trial_deadline.map_or(silent_at, |deadline| deadline.min(Instant::now() + FROZEN));
+            self.wait(Some(&child), until);
+            let lost = until.elapsed();
+            if lost >= FROZEN {
+                silent_at = Instant::now() + SILENCE;
+                self.trial_deadline = self.trial_deadline.map(|deadline| deadline + lost);
+            }
             // In this order, so that a child's last words are read before its end is judged.
             let exited = child.has_exited();
             for request in child.requests() {
-                heard = Some(Instant::now());
+                (silent_at, has_spoken) = (Instant::now() + SILENCE, true);
                 if let Some(parting) = self.answer(&mut child, binary, request, started) {
                     self.see_off(child, STOP_GRACE);
                     return parting;
@@ -182,12 +190,12 @@ impl Launcher {
                 return Parting::Stopped;
             } else if exited {
                 return Parting::Ended(child.end());
-            } else if now >= heard.unwrap_or(started) + SILENCE {
+            } else if now >= silent_at {
                 return Parting::Ended(End::Hung);
             } else if self.trial_deadline.is_some_and(|deadline| now >= deadline) {
                 child.ask_to_stop();
                 self.see_off(child, SHORT_GRACE);
-                return Parting::Ended(if heard.is_some() { End::Unconfirmed } else { End::Hung });
+                return Parting::Ended(if has_spoken { End::Unconfirmed } else { End::Hung });
             }
         }
     }

@@ -157,6 +157,31 @@ fn an_outage_during_the_trial_does_not_brand_a_good_release() {
 }
 
 #[test]
+fn a_machine_that_is_frozen_during_the_trial_does_not_brand_a_good_release() {
+    let scene = Scene::new();
+    let release = scene.roll_out(&Candidate::faulty("waits"), 15);
+    scene.wait_for_trial(&release);
+    scene.agent.suspend();
+    holds_for(Duration::from_secs(17), "the candidate is frozen", || scene.agent.pids().len() == 2);
+    scene.agent.wake();
+    scene.agent.write("/go", "");
+    scene.expect_kept("waits");
+    assert!(!scene.agent.log().contains("giving up"));
+}
+
+#[test]
+fn an_agent_that_falls_silent_after_its_trial_is_killed_and_started_again() {
+    let scene = Scene::new();
+    scene.roll_out(&Candidate::good("next"), AMPLE);
+    scene.expect_kept("next");
+    let (silent, sessions) = (scene.agent.pids()[1], scene.stand_in.script().greetings.len());
+    kill(silent, Signal::SIGSTOP).unwrap();
+    scene.stand_in.wait_for("a new session", |heard| heard.greetings.len() > sessions);
+    scene.expect_kept("next");
+    assert!(scene.agent.log().contains("hung, and was killed") && !scene.agent.pids().contains(&silent));
+}
+
+#[test]
 fn a_trial_outlasts_restarts_and_kills_and_a_second_upgrade_follows_it() {
     let mut scene = Scene::new();
     let first = scene.roll_out(&Candidate::faulty("waits"), AMPLE);
