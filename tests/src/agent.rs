@@ -61,6 +61,13 @@ impl Agent {
         self.process = Some(Process::spawn(&mut command, &self.directory.path().join("log")));
     }
 
+    /// Restarts it with another build as the installed binary, as a package upgrade would.
+    pub fn replace_with(&mut self, build: &Build) {
+        // The old build's files stay until it has stopped.
+        let _old = std::mem::replace(&mut self.build, build.clone());
+        self.restart();
+    }
+
     /// SIGTERM to the launcher, and waits for its exit.
     pub fn stop(&mut self) -> ExitStatus {
         self.process.take().expect("the agent is not running").stop()

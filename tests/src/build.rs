@@ -74,6 +74,16 @@ impl Build {
         Self::with_agent(&up_to_date(agent, "`scripts/test lab` builds it"))
     }
 
+    /// Both programs as `scripts/mixed-versions` has built them from another commit's source.
+    #[track_caller]
+    pub fn other() -> Self {
+        let directory = std::env::var_os("MUSTER_OTHER_BUILD");
+        let directory = PathBuf::from(directory.expect("there is no other build; run `scripts/mixed-versions COMMIT`"));
+        let commit = stamp_of(&directory.join("muster-agent")).0.commit.to_string();
+        assert_ne!(commit, Self::current().commit, "both builds have one stamp; build with MUSTER_COMMIT=dev");
+        Self { directory, commit, _copies: None }
+    }
+
     /// A copy of this agent, beside the current coordinator stamped with the agent's commit. Any user can run both.
     pub fn with_agent(agent: &Path) -> Self {
         let commit = stamp_of(agent).0.commit.to_string();
@@ -142,7 +152,8 @@ fn overwrite_commit(binary: &Path, commit: &str) {
 }
 
 fn stamp_of(binary: &Path) -> (Stamp, usize) {
-    let found = Stamp::find(&fs::read(binary).unwrap());
+    let bytes = fs::read(binary).unwrap_or_else(|error| panic!("cannot read {}: {error}", binary.display()));
+    let found = Stamp::find(&bytes);
     let (stamp, place) = found.unwrap_or_else(|error| panic!("cannot use {}: {error}", binary.display()));
     (stamp, place.start)
 }

@@ -272,8 +272,9 @@ impl Drop for Coordinator {
 /// A developer's own settings must never point a test at a real fleet, or at the service manager of their session.
 pub(crate) fn without_outer_settings(command: &mut Command) -> &mut Command {
     let settings = ["MUSTER_SERVER", "MUSTER_TOKEN", "MUSTER_CA_FILE", "MUSTER_STATE_DIR", "MUSTER_JOIN"];
-    let from_systemd = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM"];
-    settings.iter().chain(&from_systemd).fold(command, |command, name| command.env_remove(name))
+    let of_serve = ["MUSTER_LISTEN", "MUSTER_ADVERTISE"];
+    let of_session = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM", "SUDO_USER"];
+    settings.iter().chain(&of_serve).chain(&of_session).fold(command, |command, name| command.env_remove(name))
 }
 
 /// Asked of the kernel, because what the coordinator advertises may be another port.

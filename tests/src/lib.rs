@@ -22,6 +22,7 @@ mod coordinator;
 pub mod lab;
 mod process;
 mod relay;
+mod scripted_agent;
 mod stand_in;
 mod wait;
 
@@ -32,5 +33,6 @@ pub use command::{Ran, run, run_with_input};
 pub use coordinator::{Coordinator, Node};
 pub use process::Process;
 pub use relay::Relay;
+pub use scripted_agent::{ScriptedAgent, Stream};
 pub use stand_in::{Script, StandIn};
 pub use wait::{PATIENCE, holds_for, wait_for, wait_for_some, wait_within};

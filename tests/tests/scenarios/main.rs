@@ -2,11 +2,15 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod adoption;
+mod apply;
 mod checks;
+mod demo;
 mod files;
 mod harness;
 mod link;
 mod protocol;
+mod rollouts;
 mod self_rescue;
+mod strangers;
 mod upgrade;
 mod upgrade_faults;
