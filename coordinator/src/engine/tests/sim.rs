@@ -87,6 +87,7 @@ pub struct Puppet {
     disturbed: bool,
     applied_at: u64,
     refused: bool,
+    switching: bool,
     cut_until: Option<(u64, String)>,
     undone: bool,
     failed: Option<FailedRelease>,
@@ -182,6 +183,11 @@ impl Sim {
             Effect::Assign { session, state, header: Some(header) } => {
                 let Some(at) = by_session(&mut self.puppets, session) else { return };
                 let puppet = &mut self.puppets[at];
+                let world = &self.engine.world;
+                let wave = world.transit.wave.as_ref().filter(|wave| wave.members.contains_key(&puppet.id));
+                let delivery = wave.map_or(self.counter, |wave| {
+                    wave.revision << 48 | u64::from(world.rollouts[&wave.revision].waves_begun)
+                });
                 let before = self.generations.insert(puppet.id.clone(), header.generation);
                 assert!(before < Some(header.generation), "a generation went backwards");
                 let upgrades = state.agent.as_ref().is_some_and(|agent| agent.commit != puppet.commit);
@@ -189,7 +195,7 @@ impl Sim {
                     || upgrades
                     || puppet.state.as_ref().is_none_or(|(_, old)| old.resources != state.resources);
                 puppet.state = Some((Received { generation: header.generation, digest: header.digest }, state));
-                (puppet.due, puppet.delivery, puppet.undone) = (Some(self.clock + puppet.latency), self.counter, false);
+                (puppet.due, puppet.delivery, puppet.undone) = (Some(self.clock + puppet.latency), delivery, false);
                 puppet.received += 1;
             }
             Effect::Retry { session } => {
@@ -311,6 +317,7 @@ impl Sim {
             disturbed: false,
             applied_at: 0,
             refused: false,
+            switching: false,
             cut_until: None,
             undone: false,
             failed: None,
@@ -409,7 +416,11 @@ impl Sim {
         self.work(at);
         let puppet = &mut self.puppets[at];
         let (id, key) = (puppet.id.clone(), puppet.key);
-        if !puppet.powered || puppet.cut_until.is_some() || puppet.dismissed.is_some() {
+        if std::mem::take(&mut puppet.switching)
+            || !puppet.powered
+            || puppet.cut_until.is_some()
+            || puppet.dismissed.is_some()
+        {
             if let Some(session) = puppet.session.take() {
                 self.act(|engine, now| engine.disconnect(&id, session, "its link timed out", false, now));
             }
@@ -462,7 +473,7 @@ impl Sim {
                     puppet.failed =
                         Some(FailedRelease { commit, binary: binary.hash, asked_in: wanted.asked_in, cause });
                 } else {
-                    (puppet.commit, puppet.session) = (wanted.commit.clone(), None);
+                    (puppet.commit, puppet.switching) = (wanted.commit.clone(), true);
                 }
             }
         }
