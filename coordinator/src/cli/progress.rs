@@ -129,9 +129,8 @@ impl Outcome {
     pub fn print(&self) {
         let Progress { rollout, nodes, attention, .. } = &self.progress;
         // The error names the others.
-        let is_remarkable = |node: &&NodeView| {
-            !matches!(node.state, Stage::Failed | Stage::Paused) || rollout.state != RolloutState::Done
-        };
+        let is_remarkable =
+            |node: &&NodeView| !matches!(node.state, Stage::Failed | Stage::Paused) || rollout.state.is_open();
         table(
             "  ",
             ["", ""],

@@ -49,6 +49,12 @@ impl Engine {
                 .iter()
                 .map(|release| release.blob.hash),
         );
+        // What an earlier collection in this batch found unused may be in use again by now.
+        for earlier in self.effects.extract_if(.., |effect| matches!(effect, Effect::Collect { .. })) {
+            if let Effect::Collect { spent: also_spent, .. } = earlier {
+                spent.extend(also_spent);
+            }
+        }
         self.effects.push(Effect::Collect { used, spent });
 
         let claims = world.nodes.values().filter_map(|node| Some(&node.claim.as_ref()?.access));

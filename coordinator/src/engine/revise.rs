@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Refusal};
 use crate::fleet::Fleet;
+use crate::plan::describe::Read;
 use crate::plan::preview::{Plan, Preview};
 use crate::plan::reshape::reshape;
 use crate::world::{AgentBinary, Author, EventKind, Node, Now, Revision, Rollout, RolloutState, WantedAgent};
@@ -40,13 +41,7 @@ pub struct Draft {
 }
 
 impl Engine {
-    pub fn draft(
-        &self,
-        proposal: Proposal,
-        author: &Author,
-        read: &dyn Fn(Blob) -> Option<Vec<u8>>,
-        now: Now,
-    ) -> Result<Draft, Refusal> {
+    pub fn draft(&self, proposal: Proposal, author: &Author, read: Read<'_>, now: Now) -> Result<Draft, Refusal> {
         let mut warnings = Vec::new();
         let (fleet, agent, summary) = match proposal {
             Proposal::Fleet(fleet) => {

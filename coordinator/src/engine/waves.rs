@@ -167,7 +167,13 @@ impl Engine {
 
     /// Sends the wave that is underway back at once. Nodes of earlier waves follow in waves of their own.
     fn turn_back(&mut self, now: Now) {
-        self.world.transit.update(|transit| transit.passed.clear());
+        // Should another revision begin before they are back, it must prove itself on them, even if it is the same.
+        self.world.transit.update(|transit| {
+            transit.unproved.append(&mut transit.passed);
+            transit
+                .unproved
+                .extend(transit.wave.iter().filter(|wave| !wave.back).flat_map(|wave| wave.members.clone()));
+        });
         let Some(mut wave) = self.world.transit.wave.clone().filter(|wave| !wave.back) else { return };
         // A silent node stays where it is, and goes back in its turn once it has returned.
         for (id, _) in wave.members.extract_if(.., |id, _| !self.world.seen.presence.contains_key(id)) {
@@ -197,7 +203,9 @@ impl Engine {
 
     fn finish(&mut self, now: Now) {
         let Some(number) = self.world.goal().map(|(goal, _)| goal.number) else { return };
-        let mut untried = !self.changes.is_empty();
+        let behind =
+            self.changes.keys().filter(|id| self.world.nodes.get(*id).is_some_and(|node| !node.leaving)).count();
+        let mut untried = behind > 0;
         self.world.rollouts.update(&number, |rollout| {
             untried &= rollout.passed.is_empty();
             (rollout.state, rollout.ended_at, rollout.untried) = (RolloutState::Done, Some(now.wall), untried);
@@ -206,7 +214,7 @@ impl Engine {
             self.world.control.update(|control| control.stable = number);
         }
         self.world.transit.update(|transit| transit.passed.clear());
-        let later = match self.changes.len() {
+        let later = match behind {
             0 => String::new(),
             count => format!("; {count} that could not take it will catch up"),
         };

@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod claims;
+pub mod describe;
 pub mod naming;
 pub mod preview;
 pub mod render;

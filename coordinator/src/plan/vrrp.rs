@@ -22,7 +22,8 @@ impl<'a> Peers<'a> {
 
     pub fn new(world: &'a World) -> Self {
         let mut by_address: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for node in world.nodes.values() {
+        // A node that nobody has approved must not hold others up by what it claims.
+        for node in world.nodes.values().filter(|node| node.approved) {
             node.virtual_addresses.iter().for_each(|address| by_address.entry(*address).or_default().push(node));
         }
         Self { world, by_address }

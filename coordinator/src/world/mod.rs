@@ -58,7 +58,7 @@ pub struct Control {
 pub struct Transit {
     /// There is one wave at most, whatever it belongs to.
     pub wave: Option<Wave>,
-    /// Nodes of a wave that was superseded before its soak was over. They go first in the next rollout.
+    /// Nodes that are left on a revision which was superseded before their soak was over, or stopped. They go first.
     pub unproved: BTreeMap<NodeId, Traveller>,
     /// Nodes of the open rollout's earlier waves, which are watched until it ends.
     pub passed: BTreeMap<NodeId, Traveller>,

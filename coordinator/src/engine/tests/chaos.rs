@@ -64,21 +64,23 @@ fn fleet(waves: &str, app: &str, commit: &str) -> String {
 /// change that breaks them cannot be told from their sickness.
 fn watch(sim: &mut Sim, seconds: u64, excused: &BTreeSet<usize>) {
     for _ in 0..=seconds {
-        let mut broken: BTreeMap<&str, BTreeSet<u64>> = BTreeMap::new();
+        let mut broken: BTreeMap<u64, BTreeSet<u32>> = BTreeMap::new();
         let mut in_flight = BTreeSet::new();
         for (at, puppet) in sim.puppets.iter().enumerate() {
             // A node that was switched off while it was broken is out of anybody's reach.
             let is_broken = puppet.suffers(&puppet.app, "cuts")
                 || (puppet.suffers(&puppet.app, "breaks") && puppet.session.is_some());
             if is_broken && !excused.contains(&at) {
-                broken.entry(&puppet.app).or_default().insert(puppet.brought_by);
+                let (revision, wave) =
+                    puppet.brought_by.unwrap_or_else(|| panic!("a node was broken outside any wave:\n{}", sim.trail()));
+                broken.entry(revision).or_default().insert(wave);
             }
             if let Some((vip, _)) = puppet.vrrp.filter(|_| puppet.is_in_flight() && puppet.powered) {
                 assert!(in_flight.insert(vip), "two peers of VIP {vip} are in flight:\n{}", sim.trail());
             }
         }
-        for (app, waves) in broken {
-            assert!(waves.len() == 1, "{app:?} has broken {} waves:\n{}", waves.len(), sim.trail());
+        for (revision, waves) in broken {
+            assert!(waves.len() == 1, "revision {revision} has broken {} waves:\n{}", waves.len(), sim.trail());
         }
         sim.advance(1);
     }

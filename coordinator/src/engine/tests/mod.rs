@@ -3,6 +3,7 @@
 mod admission;
 mod chaos;
 mod plans;
+mod puppet;
 mod racks;
 mod rollouts;
 mod sim;

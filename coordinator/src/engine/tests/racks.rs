@@ -146,11 +146,13 @@ fn the_holder_of_a_vip_is_released_only_when_a_healthy_backup_is_online() {
     sim.advance(1);
     sim.puppet("lb-1").powered = false;
     sim.advance(1);
-    sim.apply(&fleet(1, &["a", "b"]));
+    sim.apply(&format!("{}\n[[files]]\nnodes = 'lb-2'\npath = '/a'\ncontent = ''", fleet(1, &["a", "b"])));
     assert_eq!(
         sim.standing("lb-2").reason,
         "leaving pool lb: lb-2 holds VIP 10.0.1.1, and no backup is healthy and online"
     );
+
+    assert!(sim.engine.world.latest().unwrap().1.went_out_whole());
 
     sim.puppet("lb-1").powered = true;
     sim.advance(3);

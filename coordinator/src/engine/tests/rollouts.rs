@@ -1,6 +1,7 @@
 use muster_shared::desired::Resource;
 
-use super::sim::{Puppet, Sim, author, binary};
+use super::puppet::Puppet;
+use super::sim::{Sim, author, binary};
 use crate::engine::Proposal;
 use crate::plan::standing::Stage;
 use crate::world::RolloutState::*;
@@ -144,6 +145,16 @@ fn a_revision_that_no_node_has_tried_is_not_given_to_a_new_node_unwatched() {
     sim.join("web", "x86_64");
     sim.advance(60);
     assert_eq!(sim.puppet("web-2").history, ["old", "breaks", "old"]);
+}
+
+#[test]
+fn trying_again_while_the_canary_is_still_cut_off_does_not_make_the_change_good() {
+    let mut sim = web(1);
+    sim.apply(&watched("cuts"));
+    sim.settle();
+    sim.act(|engine, now| engine.resume(&author(), now)).unwrap();
+    sim.advance(300);
+    assert_eq!((sim.engine.world.control.stable, sim.puppet("web-1").app.as_str()), (1, "old"));
 }
 
 #[test]
