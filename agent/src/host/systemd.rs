@@ -44,8 +44,13 @@ pub struct UnitState {
 }
 
 impl UnitState {
+    /// Asks up to three times: systemd gives no answer while it re-executes, and that says nothing about the unit.
     pub fn of(unit: &str) -> Result<Self> {
-        Self::within(unit, QUERY_TIMEOUT)
+        let again = |_| {
+            thread::sleep(SETTLE);
+            Self::within(unit, QUERY_TIMEOUT)
+        };
+        Self::within(unit, QUERY_TIMEOUT).or_else(again).or_else(again)
     }
 
     pub fn within(unit: &str, timeout: Duration) -> Result<Self> {

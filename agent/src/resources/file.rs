@@ -85,7 +85,7 @@ fn sets_owners(machine: &Machine) -> bool {
 }
 
 fn attributes(spec: &FileSpec, machine: &Machine, original: Option<&Original>) -> Result<Attributes> {
-    let mut attributes = Original::attributes(original, machine, spec.path.as_path())?;
+    let mut attributes = Original::attributes(original, machine, spec.path.as_path(), spec.sensitive)?;
     if let Some(mode) = spec.mode {
         attributes.mode = mode & 0o7777;
         // An inherited ACL would let in more people than the mode says.

@@ -148,7 +148,7 @@ fn install() -> Result<()> {
 }
 
 fn attributes(spec: &KeepalivedSpec, machine: &Machine, original: Option<&Original>) -> Result<Attributes> {
-    let mut attributes = Original::attributes(original, machine, config())?;
+    let mut attributes = Original::attributes(original, machine, config(), spec.sensitive)?;
     // keepalived refuses a config that is executable.
     attributes.mode &= if spec.sensitive { 0o600 } else { 0o666 };
     Ok(attributes)

@@ -65,7 +65,7 @@ impl Original {
     }
 
     /// What a file at this path has, unless its resource says otherwise.
-    pub fn attributes(original: Option<&Self>, machine: &Machine, path: &Path) -> Result<Attributes> {
+    pub fn attributes(original: Option<&Self>, machine: &Machine, path: &Path, sensitive: bool) -> Result<Attributes> {
         let inherited = match original.and_then(|original| original.files.get(path)) {
             Some(Saved { shape: Shape::File { attributes, .. }, .. }) => Some(attributes.clone()),
             Some(_) => None,
@@ -74,7 +74,9 @@ impl Original {
                 _ => None,
             },
         };
-        Ok(inherited.map_or_else(Attributes::of_new_file, Attributes::inherited))
+        let new = Attributes::of_new_file();
+        let new = if sensitive { Attributes { mode: 0o600, ..new } } else { new };
+        Ok(inherited.map_or(new, Attributes::inherited))
     }
 
     pub fn compare_file(&self, machine: &Machine, path: &Path, detail: Detail) -> Result<Option<Difference>> {

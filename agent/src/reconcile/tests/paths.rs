@@ -62,6 +62,14 @@ async fn a_replaced_file_lends_its_attributes_and_comes_back_whole() {
 }
 
 #[tokio::test]
+async fn a_new_sensitive_file_is_for_its_owner_alone() {
+    let mut node = Node::new();
+    let (secret, plain) = (FileSpec { sensitive: true, ..node.file("/secret", "hush") }, node.file("/plain", "hello"));
+    node.converge(&[&secret, &plain]).await;
+    assert_eq!((node.stat("/secret").0, node.stat("/plain").0), (0o600, 0o644));
+}
+
+#[tokio::test]
 async fn a_symlink_at_the_path_is_replaced_not_followed_and_comes_back() {
     let mut node = Node::new();
     node.sh("echo precious >real; ln -s real link; ln -s nowhere dangling; chown -h 12:34 link");
