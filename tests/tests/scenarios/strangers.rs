@@ -1,10 +1,12 @@
 //! The real coordinator, and agents from a later build or with no right to what they ask.
 
+use std::time::Duration;
+
 use muster_shared::blob::Hash;
 use muster_shared::desired::{Desired, Resource};
 use muster_shared::report::{Facts, Received, ResourceState, ResourceStatus, Status, Upgrade};
 use muster_shared::wire::{Greeting, Message};
-use muster_tests::{Coordinator, ScriptedAgent, Stream};
+use muster_tests::{Coordinator, ScriptedAgent, Stream, holds_for};
 
 const FLEET: &str = "name = 'test'\n[rollout]\nsoak = '0s'\n[pools.edge]\n";
 /// A frame of kind 60,000, with a body.
@@ -118,4 +120,25 @@ fn without_a_certificate_a_peer_can_do_nothing_but_join() {
     agent.join();
     requests.iter().for_each(|request| assert_refused(&agent, request, "can only join"));
     assert!(!coordinator.node("edge-1").unwrap().online);
+}
+
+#[test]
+fn sixteen_large_transfers_run_at_once_and_the_next_waits_its_turn() {
+    // More than a stream's window, so a transfer that is not read stays open.
+    let content = vec![7; 4 << 20];
+    let (fetch, sending) = (Message::Fetch((Hash::of(&content), 0)), Message::Sending(content.len() as u64));
+    let coordinator = Coordinator::start();
+    coordinator.write("large", &content);
+    coordinator.apply(&format!("{FLEET}[[files]]\npath = '/large'\nsource = 'large'\n"));
+    let nodes: Vec<_> = (1..=9).map(|index| join(&coordinator, &format!("edge-{index}"))).collect();
+    // Two each: a third unread stream would fill the window of the whole connection.
+    let mut running: Vec<_> = nodes[1..].iter().cycle().take(16).map(|(agent, ..)| agent.open(&fetch)).collect();
+    running.iter_mut().for_each(|transfer| assert_eq!(transfer.receive(), sending));
+
+    std::thread::scope(|scope| {
+        let next = scope.spawn(|| nodes[0].0.open(&fetch).receive());
+        holds_for(Duration::from_secs(1), "the next transfer waits", || !next.is_finished());
+        running.pop();
+        assert_eq!(next.join().unwrap(), sending);
+    });
 }

@@ -175,3 +175,21 @@ fn dead_agents_are_installed_again_a_few_at_a_time_and_not_in_a_general_outage()
     assert_eq!(sim.engine.world.seen.presence.len(), 12);
     assert_eq!(sim.engine.world.nodes.keys().cloned().collect::<Vec<_>>(), ids);
 }
+
+#[test]
+fn a_machine_that_is_gone_for_good_is_tried_until_it_is_forgotten() {
+    let mut sim = rack(2, &["a", "b"]);
+    sim.apply(&fleet(1, &["a"]));
+    let fail = |sim: &mut Sim| {
+        let Job { access, .. } = sim.jobs.pop().unwrap();
+        let result = JobResult::Released(Err(SshError::Unreachable("no route".into())));
+        sim.act(|engine, now| engine.visited(&access, result, now));
+    };
+    fail(&mut sim);
+    sim.until("another attempt", |sim| !sim.jobs.is_empty());
+    fail(&mut sim);
+
+    sim.act(|engine, now| engine.abandon("lb-2", &author(), now)).unwrap();
+    sim.advance(600);
+    assert!(sim.jobs.is_empty());
+}
