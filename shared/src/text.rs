@@ -70,6 +70,17 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
+/// The first few of a long list.
+///
+/// ```
+/// assert_eq!(muster_shared::text::some_of(&[1, 2, 3, 4, 5, 6, 7, 8, 9, 10]), "1, 2, 3, 4, 5, 6, 7, 8 and 2 more");
+/// ```
+pub fn some_of(items: &[impl ToString]) -> String {
+    let (first, rest) = items.split_at(items.len().min(8));
+    let first = first.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if rest.is_empty() { first } else { format!("{first} and {} more", rest.len()) }
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use muster_shared::durable::Stored;
+use muster_shared::text::some_of;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::arguments::{Manner, Patience};
 use super::client::Client;
-use super::output::{self, Colour, counted, remark, say, say_in, some_of};
+use super::output::{self, Colour, counted, remark, say, say_in};
 use super::{Usage, progress};
 use crate::api::views::ApplyRequest;
 use crate::engine::{Applied, Proposal};

@@ -83,14 +83,6 @@ pub fn list(items: impl IntoIterator<Item: Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// The first few of a long list.
-pub fn some_of(items: &[impl Display]) -> String {
-    match items.split_at_checked(8) {
-        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", list(first), rest.len()),
-        _ => list(items),
-    }
-}
-
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

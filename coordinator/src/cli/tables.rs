@@ -6,7 +6,7 @@ use muster_shared::names::Commit;
 use muster_shared::report::ResourceState;
 use muster_shared::text;
 
-use super::output::{self, ago, counted, list, moment, or_dash, say, some_of, table, yes_no};
+use super::output::{self, ago, counted, list, moment, or_dash, say, table, yes_no};
 use crate::api::views::*;
 use crate::world::Event;
 
@@ -249,7 +249,7 @@ pub fn rollout(rollout: Option<&RolloutView>) {
         ("State", Some(outcome(rollout))),
         ("Waves begun", Some(rollout.waves.to_string())),
         ("Nodes on it", Some(rollout.nodes.to_string())),
-        ("In flight", Some(some_of(&rollout.in_flight)).filter(|nodes| !nodes.is_empty())),
+        ("In flight", Some(text::some_of(&rollout.in_flight)).filter(|nodes| !nodes.is_empty())),
         ("To take back", Some(counted(rollout.returning, "node")).filter(|_| rollout.returning > 0)),
         ("Not recovered", Some(rollout.unrecovered.join("; ")).filter(|nodes| !nodes.is_empty())),
         ("Waiting for", rollout.waiting_for.clone()),

@@ -105,10 +105,10 @@ impl Engine {
 
     pub(super) fn follow_renamed_pools(&mut self, fleet: &Fleet) {
         for (name, pool) in &fleet.pools {
-            let tokens = self.world.tokens.iter().filter(|(_, token)| Some(&token.pool) == pool.renamed_from.as_ref());
-            for hash in tokens.map(|(hash, _)| *hash).collect::<Vec<_>>() {
-                self.world.tokens.update(&hash, |token| token.pool = name.clone());
-            }
+            self.world.tokens.update_where(
+                |token| Some(&token.pool) == pool.renamed_from.as_ref(),
+                |token| token.pool = name.clone(),
+            );
         }
     }
 

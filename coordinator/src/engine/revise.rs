@@ -168,10 +168,9 @@ impl Engine {
             });
         }
         if revision.agent.asked_in == number {
-            let asked = self.world.releases.iter().filter(|(_, release)| release.stamp.commit == revision.agent.commit);
-            for key in asked.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-                self.world.releases.update(&key, |release| release.failed = None);
-            }
+            self.world
+                .releases
+                .update_where(|release| release.stamp.commit == revision.agent.commit, |release| release.failed = None);
         }
         self.world.record(
             now,

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use muster_shared::names::NodeId;
+use muster_shared::text;
 
 use super::{Engine, Refusal};
 use crate::plan::rollout::{self, Decision};
@@ -67,10 +68,7 @@ impl Engine {
     fn names(&self, members: &BTreeMap<NodeId, Traveller>) -> String {
         let mut names: Vec<_> = members.keys().filter_map(|id| Some(self.world.nodes.get(id)?.name.as_str())).collect();
         names.sort_unstable();
-        match names.split_at_checked(8) {
-            Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
-            _ => names.join(", "),
-        }
+        text::some_of(&names)
     }
 
     fn begin(&mut self, wave: Wave, now: Now) {
@@ -132,16 +130,10 @@ impl Engine {
         let Some(node) = self.world.nodes.get(id).cloned() else { return };
         let revision = node.revision;
         let binary = self.outputs.get(id).and_then(|output| output.agent.as_ref()?.binary).filter(|_| blames_release);
-        let branded: Vec<_> = self
-            .world
-            .releases
-            .iter()
-            .filter(|(_, known)| Some(known.blob) == binary)
-            .map(|(key, _)| key.clone())
-            .collect();
-        for key in branded {
-            self.world.releases.update(&key, |release| release.failed = Some(format!("{}: {why}", node.name)));
-        }
+        self.world.releases.update_where(
+            |release| Some(release.blob) == binary,
+            |release| release.failed = Some(format!("{}: {why}", node.name)),
+        );
 
         let mut halts = false;
         self.world.rollouts.update(&revision, |rollout| {

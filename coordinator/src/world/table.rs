@@ -59,6 +59,14 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
         changed
     }
 
+    pub fn update_where(&mut self, chosen: impl Fn(&V) -> bool, change: impl Fn(&mut V)) {
+        for (key, record) in self.records.iter_mut().filter(|(_, record)| chosen(record)) {
+            if changes(record, &change) {
+                self.unsaved.insert(key.clone());
+            }
+        }
+    }
+
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let record = self.records.remove(key)?;
         self.unsaved.insert(key.clone());
