@@ -5,6 +5,7 @@ pub mod cli;
 pub mod control;
 mod daemon;
 pub mod facts;
+mod floating;
 mod health;
 mod host;
 mod install;

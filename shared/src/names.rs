@@ -208,6 +208,18 @@ impl Commit {
     }
 }
 
+impl Unit {
+    /// With `.service` if it names no type, as systemctl reads it.
+    pub fn in_full(&self) -> Self {
+        const TYPES: [&str; 11] =
+            ["service", "socket", "device", "mount", "automount", "swap", "target", "path", "timer", "slice", "scope"];
+        match self.0.rsplit_once('.') {
+            Some((_, suffix)) if TYPES.contains(&suffix) => self.clone(),
+            _ => format!("{self}.service").parse().unwrap_or_else(|_| self.clone()),
+        }
+    }
+}
+
 impl NodePath {
     pub fn as_path(&self) -> &Path {
         Path::new(&self.0)

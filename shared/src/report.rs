@@ -1,7 +1,7 @@
 //! What a node says of itself. All of its text is untrusted wherever it lands.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,8 @@ pub struct Status {
     pub resources: Vec<ResourceStatus>,
     pub checks: Vec<CheckStatus>,
     pub vrrp: Vec<VrrpStatus>,
+    /// As Muster's HAProxy on this node sees them. Empty while it does not answer.
+    pub backends: Vec<BackendStatus>,
 }
 
 /// Identifies a desired state that a node has received.
@@ -136,6 +138,25 @@ pub struct VrrpStatus {
     /// The virtual addresses, sorted. Instances that have one in common are peers.
     pub addresses: Vec<IpAddr>,
     pub state: VrrpState,
+    /// The config of this instance makes it give way when the node is drained.
+    pub drainable: bool,
+    /// What is amiss beyond its state, such as an address that is gone, a failed hook or a refused cloud token.
+    pub problem: Option<String>,
+    /// How often the agent has put an address of this instance right since it started.
+    pub repairs: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackendStatus {
+    pub vip: Name,
+    pub service: Name,
+    pub address: SocketAddr,
+    /// Its check passes.
+    pub up: bool,
+    /// What its check said, while it fails.
+    pub message: Option<String>,
+    /// Counted only while it is among [`crate::desired::BalancerSpec::draining`].
+    pub connections: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

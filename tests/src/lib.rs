@@ -17,6 +17,7 @@
 mod agent;
 mod build;
 mod candidate;
+pub mod cloud;
 mod command;
 mod coordinator;
 pub mod lab;

@@ -150,6 +150,7 @@ impl StandIn {
             triggers: Vec::new(),
             on_remove: Default::default(),
             sensitive: false,
+            before_packages: false,
         })
     }
 

@@ -13,15 +13,9 @@ const JOB_TIMEOUT: Duration = Duration::from_secs(200);
 /// How long a unit must live after a start or reload for that to count as a success.
 const SETTLE: Duration = Duration::from_secs(1);
 
-const UNIT_TYPES: [&str; 11] =
-    ["service", "socket", "device", "mount", "automount", "swap", "target", "path", "timer", "slice", "scope"];
-
 /// The name with its type, which `systemctl` lets people leave out.
 pub fn full_name(unit: &str) -> String {
-    match unit.rsplit_once('.') {
-        Some((_, suffix)) if UNIT_TYPES.contains(&suffix) => unit.to_owned(),
-        _ => format!("{unit}.service"),
-    }
+    unit.parse::<muster_shared::names::Unit>().map_or_else(|_| unit.to_owned(), |unit| unit.in_full().to_string())
 }
 
 /// Whether systemd reads this file only on `daemon-reload`.

@@ -123,7 +123,7 @@ fn goals(target: &Target, ledger: &Contents) -> BTreeMap<ResourceKey, Goal> {
     }
     for resource in target.resources.iter().filter(|_| target.mode != Mode::LetGo) {
         let goal = match resource {
-            Resource::Check(_) => continue,
+            _ if !resource.is_kept_on_machine() => continue,
             Resource::Held { reason, .. } => Goal::Standing(ResourceState::Held, reason.clone()),
             Resource::Unknown { kind, .. } => {
                 Goal::Standing(ResourceState::Unsupported, format!("this agent does not know the kind {kind:?}"))

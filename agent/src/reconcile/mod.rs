@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use muster_shared::desired::Resource;
-use muster_shared::report::VrrpState;
+
 pub use target::{Mode, Outcome, Target};
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
@@ -43,8 +43,7 @@ const SWEEP: Duration = Duration::from_secs(60);
 const SWEEP_WITHOUT_INOTIFY: Duration = Duration::from_secs(2);
 /// Lets an editor finish the several steps in which it saves a file.
 const DEBOUNCE: Duration = Duration::from_millis(10);
-/// Lets somebody's restart of keepalived finish before it counts as stopped.
-const RESTART_GRACE: Duration = Duration::from_secs(5);
+
 /// The least time between two outcomes that only tell of progress.
 const PROGRESS: Duration = Duration::from_millis(100);
 
@@ -113,10 +112,13 @@ pub async fn run(
                 keys.iter().for_each(|key| reconciler.schedule.look_at(key, Instant::now() + DEBOUNCE));
             }
             Ok(()) = contents.changed() => reconciler.schedule.content_changed(Instant::now()),
-            () = reconciler.checks.changed() => (has_news, next_progress) = (true, now),
+            () = reconciler.checks.changed() => {
+                reconciler.vrrp.note_checks(&reconciler.checks.statuses());
+                (has_news, next_progress) = (true, now);
+            }
             () = reconciler.vrrp.changed() => {
-                if reconciler.vrrp.statuses().iter().any(|instance| instance.state == VrrpState::Stopped) {
-                    reconciler.schedule.look_at(Resource::KEEPALIVED_KEY, Instant::now() + RESTART_GRACE);
+                for (key, after) in reconciler.vrrp.suspects() {
+                    reconciler.schedule.look_at(key, Instant::now() + after);
                 }
                 (has_news, next_progress) = (true, now);
             }
@@ -147,7 +149,8 @@ impl Reconciler {
     fn take(&mut self, target: Target) {
         let resources = if target.mode == Mode::LetGo { &[] } else { &*target.resources };
         self.unproven |= self.checks.set(resources);
-        self.vrrp.follow(resources.iter().any(|resource| resource.key() == Resource::KEEPALIVED_KEY));
+        self.vrrp.aim(resources, target.mode);
+        self.vrrp.note_checks(&self.checks.statuses());
         *lock(&self.bench.machine.wanted) = target.resources.clone();
         self.target = target;
         self.changed = false;
@@ -175,8 +178,8 @@ impl Reconciler {
     fn finish(&mut self, group: &Arc<Group>, report: Report) {
         self.changed |= report.changed;
         self.unproven |= report.changed;
-        if group.keys().any(|key| key == Resource::KEEPALIVED_KEY) && (report.changed || !report.repaired.is_empty()) {
-            self.vrrp.refresh();
+        if report.changed || !report.repaired.is_empty() {
+            group.keys().for_each(|key| self.vrrp.note_change(key));
         }
         if !self.schedule.finish(group, report, Instant::now()) {
             self.regroup(false);
@@ -206,6 +209,7 @@ impl Reconciler {
             resources: self.schedule.statuses(),
             checks: self.checks.statuses(),
             vrrp: self.vrrp.statuses().to_vec(),
+            backends: self.vrrp.backends(),
             needs,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_shared::blob::Blob;
 use muster_shared::desired::{Resource, ResourceKey};
-use muster_shared::report::{CheckStatus, ResourceStatus, VrrpStatus};
+use muster_shared::report::{BackendStatus, CheckStatus, ResourceStatus, VrrpStatus};
 
 #[derive(Debug, Clone)]
 pub struct Target {
@@ -42,6 +42,7 @@ pub struct Outcome {
     pub resources: Vec<ResourceStatus>,
     pub checks: Vec<CheckStatus>,
     pub vrrp: Vec<VrrpStatus>,
+    pub backends: Vec<BackendStatus>,
     /// The blobs to keep, and to fetch if they are missing: those of the target, and last good versions.
     pub needs: BTreeSet<Blob>,
 }

@@ -55,8 +55,8 @@ impl Kind for KeepalivedSpec {
     }
 
     fn compare(&self, machine: &Machine, original: Option<&Original>, detail: Detail) -> Result<Option<Difference>> {
-        let wanted = Shape::File { content: self.content, attributes: attributes(self, machine, original)? };
-        let stored = machine.blobs.path(self.content.hash);
+        let wanted = Shape::File { content: own(self), attributes: attributes(self, machine, original)? };
+        let stored = machine.blobs.path(own(self).hash);
         let of_config = file::compare(machine, config(), &wanted, Source::Stored(&stored), detail)?;
         let of_service = service(machine)?.and_then(|service| match service {
             _ if !service.exists() => Some("keepalived is not installed"),
@@ -74,7 +74,7 @@ impl Kind for KeepalivedSpec {
         install()?;
         let arguments = ["--config-test", "--use-file", "{path}"].map(str::to_owned).into();
         let attributes = attributes(self, machine, Some(original))?;
-        Candidate { path: config(), content: self.content, attributes, sensitive }
+        Candidate { path: config(), content: own(self), attributes, sensitive }
             .validate(machine, &Command { program: PROGRAM.to_owned(), arguments })
     }
 
@@ -82,7 +82,7 @@ impl Kind for KeepalivedSpec {
         if !machine.layout.is_confined() {
             install()?;
         }
-        file::put_blob(machine, config(), self.content, attributes(self, machine, Some(original))?)
+        file::put_blob(machine, config(), own(self), attributes(self, machine, Some(original))?)
     }
 
     fn activate(&self, machine: &Machine, sensitive: bool) -> Result<()> {
@@ -162,4 +162,8 @@ fn combine(of_config: Option<Difference>, of_service: Option<&str>) -> Option<Di
         (None, Some(service)) => Some(Difference { summary: service.to_owned(), diff: None, triggers: false }),
         (config, None) => config,
     }
+}
+
+fn own(spec: &KeepalivedSpec) -> muster_shared::blob::Blob {
+    spec.content.unwrap_or(muster_shared::blob::Blob::of(b""))
 }

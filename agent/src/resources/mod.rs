@@ -121,6 +121,6 @@ pub fn kind(resource: &Resource) -> Option<&dyn Kind> {
         Resource::Hostname(spec) => Some(spec),
         Resource::File(spec) => Some(spec),
         Resource::Keepalived(spec) => Some(spec),
-        Resource::Check(_) | Resource::Held { .. } | Resource::Unknown { .. } => None,
+        _ => None,
     }
 }

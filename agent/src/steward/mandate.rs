@@ -224,7 +224,12 @@ mod tests {
     fn a_resource_earns_its_keep_only_once_a_state_with_it_is_confirmed() {
         let with_kept = |revision, name| {
             let mut desired = state(revision, revision, name, true);
-            let spec = KeepalivedSpec { content: Blob::of(b""), on_remove: OnRemove::Keep, sensitive: false };
+            let spec = KeepalivedSpec {
+                content: Some(Blob::of(b"")),
+                generated: None,
+                on_remove: OnRemove::Keep,
+                sensitive: false,
+            };
             desired.resources.push(Resource::Keepalived(spec));
             desired
         };

@@ -268,7 +268,7 @@ impl Steward {
         // Before the status, so that the coordinator never pairs a new hostname's verdict with the old name.
         self.wiring.survey.follow(&outcome);
 
-        let Outcome { resources, checks, vrrp, .. } = outcome;
+        let Outcome { resources, checks, vrrp, backends, .. } = outcome;
         let failure = failure.map(|failure| clip(&failure, MAX_MESSAGE));
         let status = Status {
             about: self.custody.about(),
@@ -278,6 +278,7 @@ impl Steward {
             resources,
             checks,
             vrrp,
+            backends,
         };
         let holds = mandate.filter(|mandate| mandate.is_understood()).map(Mandate::received);
         self.wiring.reports.send_if_modified(|reports| {

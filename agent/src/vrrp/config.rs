@@ -78,7 +78,15 @@ impl Reader<'_> {
             }
             ([], ["vrrp_instance", name], _) => {
                 let instance = (*name).to_owned();
-                self.found.push(VrrpStatus { instance, router_id: None, addresses: Vec::new(), state: self.state });
+                self.found.push(VrrpStatus {
+                    instance,
+                    router_id: None,
+                    addresses: Vec::new(),
+                    state: self.state,
+                    drainable: false,
+                    problem: None,
+                    repairs: 0,
+                });
             }
             (["vrrp_instance"], ["virtual_router_id", id], Some(instance)) => instance.router_id = id.parse().ok(),
             (["vrrp_instance", "virtual_ipaddress" | "virtual_ipaddress_excluded"], [address, ..], Some(instance)) => {

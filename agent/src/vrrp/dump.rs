@@ -82,7 +82,15 @@ fn parse(dump: &str) -> Option<Vec<VrrpStatus>> {
     for line in topology.lines().take_while(|line| !line.starts_with("------<")) {
         if let Some(name) = line.strip_prefix(" VRRP Instance = ") {
             let state = VrrpState::Unknown;
-            found.push(VrrpStatus { instance: name.to_owned(), router_id: None, addresses: Vec::new(), state });
+            found.push(VrrpStatus {
+                instance: name.to_owned(),
+                router_id: None,
+                addresses: Vec::new(),
+                state,
+                drainable: false,
+                problem: None,
+                repairs: 0,
+            });
         }
         let Some(instance) = found.last_mut() else { continue };
         if in_addresses && line.starts_with("     ") {
@@ -112,7 +120,15 @@ mod tests {
                     Unicast Peer :\n     192.0.2.2 min_ttl 0\n------< VRRP Sync groups >------\n   State = FAULT\n";
         assert_eq!(parse(dump), None);
         let addresses = vec!["192.0.2.100".parse().unwrap()];
-        let front = VrrpStatus { instance: "front".into(), router_id: Some(51), addresses, state: VrrpState::Backup };
+        let front = VrrpStatus {
+            instance: "front".into(),
+            router_id: Some(51),
+            addresses,
+            state: VrrpState::Backup,
+            drainable: false,
+            problem: None,
+            repairs: 0,
+        };
         assert_eq!(parse(&format!("{dump}{END}\n")), Some(vec![front]));
     }
 

@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use muster_shared::report::{VrrpState, VrrpStatus};
+use muster_shared::desired::Resource;
+use muster_shared::report::{BackendStatus, CheckStatus, VrrpState, VrrpStatus};
 use nix::sys::inotify::AddWatchFlags;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -19,7 +20,11 @@ use crate::facts::{self, Changes};
 use crate::host::events::Notifier;
 use crate::host::systemd::{self, UnitState};
 use crate::layout::Layout;
+use crate::reconcile::Mode;
 use crate::resources::KEEPALIVED_UNIT;
+
+/// Lets somebody's restart of keepalived finish before it counts as stopped.
+const RESTART_GRACE: Duration = Duration::from_secs(5);
 
 /// Each look at the journal costs a process, so the pause between two grows while only others write to it.
 const JOURNAL_PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(4));
@@ -52,8 +57,8 @@ impl Vrrp {
         Self { layout: layout.clone(), follower: None, last: Answer::default() }
     }
 
-    pub fn follow(&mut self, wanted: bool) {
-        if !wanted {
+    pub fn aim(&mut self, resources: &[Resource], _mode: Mode) {
+        if !resources.iter().any(|resource| resource.key() == Resource::KEEPALIVED_KEY) {
             (self.follower, self.last) = Default::default();
         } else if self.follower.is_none() {
             let ((requests, requested), (answered, answers)) = (watch::channel(1), watch::channel(Answer::default()));
@@ -63,8 +68,22 @@ impl Vrrp {
     }
 
     /// [`Self::busy`] holds until the states are from after this call.
-    pub fn refresh(&mut self) {
-        self.follower.iter().for_each(|follower| follower.requests.send_modify(|request| *request += 1));
+    pub fn note_change(&mut self, key: &str) {
+        if key == Resource::KEEPALIVED_KEY {
+            self.follower.iter().for_each(|follower| follower.requests.send_modify(|request| *request += 1));
+        }
+    }
+
+    pub fn note_checks(&mut self, _checks: &[CheckStatus]) {}
+
+    pub fn backends(&self) -> Vec<BackendStatus> {
+        Vec::new()
+    }
+
+    /// The resources that may need putting right, and how long to wait before looking.
+    pub fn suspects(&self) -> Vec<(&'static str, Duration)> {
+        let is_stopped = self.statuses().iter().any(|instance| instance.state == VrrpState::Stopped);
+        is_stopped.then_some((Resource::KEEPALIVED_KEY, RESTART_GRACE)).into_iter().collect()
     }
 
     pub fn busy(&self) -> Option<String> {

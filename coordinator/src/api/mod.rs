@@ -3,6 +3,7 @@
 mod commands;
 mod queries;
 mod show;
+pub mod tasks;
 mod uploads;
 pub mod views;
 
@@ -54,6 +55,7 @@ pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Resul
         .route("/v1/missing-blobs", post(uploads::missing))
         .route("/v1/blobs/{hash}", put(uploads::blob))
         .route("/v1/ssh-keys", post(uploads::ssh_key))
+        .merge(tasks::routes())
         .fallback(async || {
             Failure(StatusCode::NOT_FOUND, "this coordinator has no such route; is it an older build?".into())
         })

@@ -85,6 +85,8 @@ pub enum Command {
     /// Show, approve or remove one node
     #[command(subcommand)]
     Node(NodeCommand),
+    /// Run a command on nodes, as root
+    Exec(super::tasks::Exec),
     /// List the pools, or the machines of one
     Pools {
         pool: Option<Name>,
@@ -157,6 +159,8 @@ pub enum Patience {
 pub enum NodeCommand {
     /// Show all that is known of a node, with diffs if it only reports
     Show { name: String },
+    /// Show the end of its journal
+    Logs(super::tasks::Logs),
     /// Let in a node whose token requires approval
     Approve { name: String },
     /// Shut a node out at once; it puts back what was there before Muster

@@ -38,7 +38,8 @@ impl Client {
     pub fn new(state_dir: Option<&Path>) -> Result<Self> {
         let socket = sockets::admin_socket(state_dir);
         let short = ShortPath::to(&socket).map_err(|error| unreachable(&socket, &error))?;
-        let http = reqwest::Client::builder().unix_socket(short.path.clone()).build()?;
+        // Reading the system's authorities would take longer than most commands do.
+        let http = reqwest::Client::builder().unix_socket(short.path.clone()).tls_certs_only([]).build()?;
         Ok(Self { http, socket, short })
     }
 

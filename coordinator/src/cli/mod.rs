@@ -7,6 +7,7 @@ mod demo;
 mod output;
 mod progress;
 mod tables;
+mod tasks;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -31,6 +32,8 @@ use output::{remark, say, show};
 struct Usage(String);
 
 pub fn main(stamp: Stamp) -> ExitCode {
+    // reqwest takes its cryptography from here.
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let version: &str = format!("{} ({}, {})", stamp.version, stamp.commit, stamp.arch).leak();
     let arguments = Arguments::from_arg_matches(&Arguments::command().version(version).get_matches())
         .unwrap_or_else(|error| error.exit());
@@ -58,6 +61,7 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
             daemon::serve(daemon::Options { state_dir, listen, advertise }, stamp).await?;
         }
         Command::Demo => demo::run().await?,
+        Command::Exec(exec) => return tasks::exec(&client()?, exec, json).await,
         Command::Init { fleet } => apply::init(&fleet)?,
         Command::Check { fleet } => apply::check(&fleet, json)?,
         Command::Plan { fleet, exit_code, out } => {
@@ -125,6 +129,7 @@ async fn pools(client: &Client, only: Option<Name>, claimed: bool, json: bool) -
 async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
     match command {
         NodeCommand::Show { name } => show(json, &client.get(&["nodes", &name]).await?, tables::node)?,
+        NodeCommand::Logs(logs) => tasks::logs(client, logs, json).await?,
         NodeCommand::Forget { machine } => {
             client.send::<()>(client.request(Method::DELETE, &["machines", &machine])?).await?;
             remark(format!("{machine} is forgotten."));

@@ -22,7 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use handle::{Handle, Stopping};
 
 use crate::engine::{Effect, Engine};
-use crate::links::Links;
+use crate::links::{Links, Tasks};
 use crate::pki::{self, Authority};
 use crate::providers::ssh::Ssh;
 use crate::store::blobs::Blobs;
@@ -46,6 +46,7 @@ pub struct Daemon {
     pub authority: Authority,
     pub vault: Arc<Vault>,
     pub blobs: Blobs,
+    pub tasks: Tasks,
 }
 
 pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
@@ -72,7 +73,8 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
 
     let ssh = Ssh::new(directory.join("ssh"), maintenance_key)?;
     let visitor = Arc::new(Visitor::new(ssh, vault.clone(), blobs.clone(), ca, addresses.clone()));
-    let daemon = Arc::new(Daemon { engine: handle.clone(), stamp, addresses, authority, vault, blobs });
+    let daemon =
+        Arc::new(Daemon { engine: handle.clone(), stamp, addresses, authority, vault, blobs, tasks: Tasks::default() });
     let links = Links::listen(udp, daemon.clone())?;
     let act = effects(daemon.clone(), links.clone(), visitor);
     let runtime = tokio::runtime::Handle::current();

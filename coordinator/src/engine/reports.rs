@@ -15,6 +15,7 @@ use crate::world::{Absence, Addresses, Build, EventKind, Node, Now, Presence, ST
 
 /// The most addresses, disks or VRRP instances that are kept of one node.
 const MOST_ITEMS: usize = 1024;
+const MOST_BACKENDS: usize = 50_000;
 
 #[derive(Debug)]
 pub enum Report {
@@ -22,6 +23,8 @@ pub enum Report {
     Sample(Sample),
     Status(Status),
     Upgrade(Upgrade),
+    /// A checked set, or why the one that was sent is refused.
+    Exports(Result<Vec<muster_shared::exports::Record>, String>),
 }
 
 fn tame(text: &mut String, most: usize) {
@@ -64,8 +67,12 @@ impl Report {
                 for vrrp in &mut status.vrrp {
                     tame(&mut vrrp.instance, 200);
                     vrrp.addresses.truncate(MOST_ITEMS);
+                    tame_message(&mut vrrp.problem);
                 }
+                status.backends.truncate(MOST_BACKENDS);
+                status.backends.iter_mut().flat_map(|backend| &mut backend.message).for_each(|text| tame(text, 200));
             }
+            Self::Exports(_) => {}
             Self::Upgrade(upgrade) => {
                 [&mut upgrade.busy, &mut upgrade.obstacle].into_iter().for_each(tame_message);
                 upgrade.failed.iter_mut().for_each(|failed| tame(&mut failed.cause, report::MAX_MESSAGE));
@@ -178,6 +185,7 @@ impl Engine {
         match report {
             Report::Sample(sample) => presence.sample = Some(sample),
             Report::Upgrade(upgrade) => presence.upgrade = upgrade,
+            Report::Exports(_) => {}
             Report::Facts(facts) => {
                 let listed = node.claim.as_ref().and_then(|claim| claim.access.host.parse::<IpAddr>().ok());
                 let known =

@@ -1,8 +1,11 @@
 //! The fleet as its file describes it, checked and complete: nothing here names a path on the operator's machine.
 
+pub mod cloud;
+pub mod host;
 mod parse;
 mod pattern;
 mod policy;
+pub mod vip;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,14 +35,19 @@ pub struct Fleet {
     pub pools: BTreeMap<Name, Pool>,
     pub nodes: BTreeMap<Hostname, NodeSettings>,
     pub entries: Vec<Entry>,
+    pub vips: BTreeMap<Name, vip::Vip>,
+    pub host: host::Host,
+    /// Whether `muster exec` is allowed.
+    pub exec: bool,
     /// The text of each template, by the name that the fleet file gave.
     pub templates: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
-    /// `None`: machines join with a token.
+    /// With neither this nor `cloud`, machines join with a token.
     pub rack: Option<Rack>,
+    pub cloud: Option<cloud::CloudPool>,
     pub hostname: Option<Pattern>,
     pub tags: BTreeSet<Name>,
     pub vars: Vars,
@@ -81,6 +89,15 @@ pub struct Access {
     pub bootstrap_key: Option<Hash>,
     pub authorized_keys_path: Option<String>,
     pub join_address: Option<Endpoint>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SecretRef {
+    /// From `muster secret set`.
+    Named(Name),
+    /// A file that the fleet file names, which the coordinator keeps under this hash.
+    Uploaded(Hash),
 }
 
 /// Identifies a machine of a static pool: its address, with the port unless that is 22.

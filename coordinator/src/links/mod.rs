@@ -1,6 +1,7 @@
 //! The coordinator's end of the agents' links.
 
 mod session;
+mod tasks;
 mod transfer;
 
 use std::collections::HashMap;
@@ -22,6 +23,7 @@ use tokio::time::timeout;
 use crate::daemon::Daemon;
 use crate::engine::Admission;
 use crate::plan::render::Rendered;
+pub use tasks::Tasks;
 use transfer::{Transfers, Want};
 
 /// How long a peer may take to say what it wants, and how long a connection with no session is kept.
@@ -34,6 +36,8 @@ struct Orders {
     state: Option<Arc<Rendered>>,
     header: Option<Header>,
     retries: u64,
+    /// The boot ID that the machine is to leave behind.
+    reboot: Option<String>,
     end: Option<Option<Dismissal>>,
 }
 
@@ -85,6 +89,10 @@ impl Links {
 
     pub fn retry(&self, session: u64) {
         self.order(session, |orders| orders.retries += 1);
+    }
+
+    pub fn reboot(&self, session: u64, boot_id: String) {
+        self.order(session, |orders| orders.reboot = Some(boot_id));
     }
 
     pub fn end(&self, session: u64, dismissal: Option<Dismissal>) {

@@ -86,6 +86,7 @@ async fn listen(
             Message::Sample(sample) => Report::Sample(sample),
             Message::Status(status) => Report::Status(status),
             Message::Upgrade(upgrade) => Report::Upgrade(upgrade),
+            Message::Exports(records) => Report::Exports(muster_shared::exports::check_set(&records).map(|()| records)),
             Message::Confirm(number) => {
                 // Every earlier report has been stored by now.
                 confirmed.send_replace(Some(number));
@@ -114,7 +115,7 @@ async fn speak(
     wire::open(&mut send, &welcome).await?;
     let mut orders = peer.orders.subscribe();
     orders.mark_changed();
-    let (mut sent, mut retries, mut has) = (None, 0, HashSet::new());
+    let (mut sent, mut retries, mut reboot, mut has) = (None, 0, None, HashSet::new());
     loop {
         tokio::select! {
             changed = orders.changed() => changed?,
@@ -143,6 +144,10 @@ async fn speak(
         }
         if std::mem::replace(&mut retries, orders.retries) < orders.retries {
             wire::write(&mut send, &Message::Retry).await?;
+        }
+        if let Some(boot_id) = orders.reboot.filter(|boot_id| reboot.as_ref() != Some(boot_id)) {
+            wire::write(&mut send, &Message::Reboot(boot_id.clone())).await?;
+            reboot = Some(boot_id);
         }
     }
 }

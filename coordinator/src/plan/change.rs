@@ -55,10 +55,10 @@ impl Change {
             upgrades,
             interrupts: touched().any(|resource| match resource {
                 Resource::File(file) => !file.triggers.is_empty(),
-                Resource::Check(_) | Resource::Held { .. } => false,
-                Resource::Hostname(_) | Resource::Keepalived(_) | Resource::Unknown { .. } => true,
+                Resource::Held { .. } => false,
+                other => other.is_kept_on_machine(),
             }),
-            restarts: touched().any(|resource| {
+            restarts: differences.values().any(super::host::restarts) || touched().any(|resource| {
                 matches!(resource, Resource::File(file) if file.triggers.iter().any(|t| !matches!(t, Trigger::Reload(_))))
             }),
             can_be_watched: upgrades

@@ -49,8 +49,20 @@ pub fn describe(
                 _ => diff::too_large(old_content.map_or(0, |(blob, _)| blob.size), content.size),
             }
         });
+    let (was, is) = (old.and_then(|(old, _)| generated(old)), generated(resource));
+    let of_generated = (was != is).then(|| diff::unified(was.unwrap_or("").as_bytes(), is.unwrap_or("").as_bytes()));
+    let diff = [diff, of_generated].into_iter().flatten().reduce(|all, next| all + &next);
     let action = if old.is_some() { Action::Change } else { Action::Add };
     PlannedChange { details: details.collect(), diff, ..plain(action, "") }
+}
+
+/// The config that Muster writes for it.
+fn generated(resource: &Resource) -> Option<&str> {
+    match resource {
+        Resource::Keepalived(keepalived) => keepalived.generated.as_deref(),
+        Resource::Balancer(balancer) => Some(&balancer.config),
+        other => super::host::text(other),
+    }
 }
 
 fn bytes(blob: Blob, rendered: &Rendered, read: Read<'_>) -> Option<Vec<u8>> {
@@ -75,7 +87,7 @@ fn is_sensitive(resource: &Resource) -> bool {
 }
 
 /// All about a resource but its content.
-fn attributes(resource: &Resource) -> BTreeMap<&'static str, String> {
+fn attributes(resource: &Resource) -> BTreeMap<String, String> {
     let shown = |value: &dyn ToString| Some(value.to_string());
     let mut all = match resource {
         Resource::Hostname(spec) => {
@@ -105,8 +117,8 @@ fn attributes(resource: &Resource) -> BTreeMap<&'static str, String> {
             );
             vec![("probe", Some(probe)), ("timing", Some(timing))]
         }
-        Resource::Held { .. } | Resource::Unknown { .. } => Vec::new(),
+        other => return super::host::attributes(other),
     };
     all.push(("on_remove", is_kept(resource).then(|| "keep".to_owned())));
-    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }

@@ -3,6 +3,7 @@
 pub mod change;
 pub mod claims;
 pub mod describe;
+pub mod host;
 pub mod naming;
 pub mod preview;
 pub mod render;
@@ -10,6 +11,7 @@ pub mod reshape;
 pub mod rollout;
 pub mod standing;
 pub mod template;
+pub mod vip;
 pub mod vrrp;
 pub mod wait;
 pub mod wave;

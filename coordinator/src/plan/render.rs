@@ -1,6 +1,8 @@
 //! From a revision and the live inputs to one node's desired state.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,10 +15,10 @@ use muster_shared::report::Facts;
 use muster_shared::wire;
 use serde_json::json;
 
-use super::naming;
 use super::template::{Inputs, Reads, Rosters, Templates};
+use super::{host, naming};
 use crate::fleet::{Fleet, MachineId, Pool, Vars};
-use crate::world::{Addresses, Node, Revision};
+use crate::world::{Addresses, Node, Revision, is_local_interface};
 
 /// A desired state, but for its generation.
 #[derive(Debug, Default)]
@@ -52,6 +54,7 @@ pub struct Member {
     pools: Vec<Name>,
     index: u32,
     machine: Option<MachineId>,
+    ssh_port: Option<u16>,
     zone: Option<Name>,
     arch: Option<Arch>,
     addresses: Addresses,
@@ -69,12 +72,24 @@ impl Member {
             pools: node.pool_names().cloned().collect(),
             index: node.index,
             machine: claim.map(|claim| claim.access.machine()),
+            ssh_port: claim.map(|claim| claim.access.port),
             zone: claim.and_then(|claim| claim.zone.clone()),
             arch: node.build.as_ref().map(|build| build.arch.clone()),
             addresses: node.addresses,
             // A reboot or a change of name by hand must not re-render anything.
             facts: node.facts.clone().map(|facts| Facts { boot_id: String::new(), hostname: String::new(), ..facts }),
         }
+    }
+
+    fn is_in(&self, fleet: &Fleet, pool: &Name) -> bool {
+        pool_in(fleet, &self.pools).is_some_and(|(name, _)| name == pool)
+    }
+
+    /// Those that its traffic to other nodes may come from.
+    fn all_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let reported = self.facts.iter().flat_map(|facts| &facts.addresses);
+        let reported = reported.filter(|address| !is_local_interface(&address.interface)).map(|address| address.ip);
+        reported.chain(self.addresses.private).chain(self.addresses.public)
     }
 }
 
@@ -176,7 +191,8 @@ impl Renderer {
                 match (output, &mut resource) {
                     (
                         Ok((blob, bytes)),
-                        Resource::File(FileSpec { content, .. }) | Resource::Keepalived(KeepalivedSpec { content, .. }),
+                        Resource::File(FileSpec { content, .. })
+                        | Resource::Keepalived(KeepalivedSpec { content: Some(content), .. }),
                     ) => {
                         *content = blob;
                         rendered.contents.insert(blob.hash, bytes);
@@ -187,6 +203,20 @@ impl Renderer {
             }
             rendered.resources.push(resource);
         }
+        let reads = RefCell::new(BTreeSet::new());
+        let addresses_of = |pool: &Name| {
+            reads.borrow_mut().insert(pool.clone());
+            let members = self.members.values().filter(|other| other.is_in(fleet, pool));
+            members.flat_map(Member::all_addresses).collect::<BTreeSet<_>>().into_iter().collect()
+        };
+        rendered.resources.extend(host::render(&host::Site {
+            fleet,
+            pool: pool_name,
+            is_selected: &|select| select.selects(pool_name, &tags, &member.name),
+            addresses_of: &addresses_of,
+            ssh_port: member.ssh_port,
+        }));
+        rendered.reads.extend(reads.into_inner());
         rendered
     }
 }
@@ -305,8 +335,7 @@ impl Rosters for Snapshot {
         fleet.pools.get(pool)?;
         let mut rosters = self.catalogue.rosters.lock().ok()?;
         let roster = rosters.entry(pool.clone()).or_insert_with(|| {
-            let belongs = |member: &&Member| pool_in(fleet, &member.pools).is_some_and(|(name, _)| name == pool);
-            let mut members: Vec<_> = self.members.values().filter(belongs).collect();
+            let mut members: Vec<_> = self.members.values().filter(|member| member.is_in(fleet, pool)).collect();
             members.sort_by_key(|member| member.index);
             members.into_iter().map(|member| self.catalogue.describe(member)).collect::<Vec<_>>().into()
         });

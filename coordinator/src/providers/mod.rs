@@ -1,3 +1,4 @@
 //! Where machines come from.
 
+pub mod cloud;
 pub mod ssh;

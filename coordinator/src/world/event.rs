@@ -32,6 +32,11 @@ pub enum EventKind {
     Rollout,
     Release,
     Token,
+    Secret,
+    /// Somebody ran a command on nodes.
+    Exec,
+    /// A node was drained or rebooted.
+    Maintenance,
     /// A node came, went or was renamed.
     Membership,
     Machine,
@@ -40,11 +45,24 @@ pub enum EventKind {
     Check,
     Repair,
     Vrrp,
+    /// A balancer saw a backend go down or come up.
+    Backend,
+    Export,
 }
 
 impl EventKind {
     fn is_observation(self) -> bool {
-        matches!(self, Self::Machine | Self::Link | Self::Upgrade | Self::Check | Self::Repair | Self::Vrrp)
+        matches!(
+            self,
+            Self::Machine
+                | Self::Link
+                | Self::Upgrade
+                | Self::Check
+                | Self::Repair
+                | Self::Vrrp
+                | Self::Backend
+                | Self::Export
+        )
     }
 }
 

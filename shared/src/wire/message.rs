@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::{MAX_FRAME, ResourceFrame, WireError, codec};
 use crate::blob::Hash;
 use crate::desired::{Header, Release};
+use crate::exports::Record;
 use crate::identity::PublicKey;
 use crate::names::{Arch, Commit, Endpoint, Hostname, Name, NodeId};
 use crate::report::{Facts, Received, Sample, Status, Upgrade};
+use crate::task::{Task, TaskResult};
 use crate::token::Secret;
 
 /// Asks for a certificate. A key that is already registered needs no token, so the same request repeats a join that
@@ -139,6 +141,15 @@ messages! {
         31 Sample(Sample),
         32 Status(Status),
         33 Upgrade(Upgrade),
+        /// The node's whole set, sorted. It is sent only once it is known, and then when it changes.
+        34 Exports(Vec<Record>),
+        /// The last `Exports` was refused for this reason, and the set before it stands.
+        35 ExportsRefused(String),
+        /// Answered by a `TaskDone` with the same number.
+        40 Task((u64, Task)),
+        41 TaskDone((u64, TaskResult)),
+        /// Reboot, if the machine's boot ID is still this one.
+        42 Reboot(String),
     }
     raw {
         14 Chunk,

@@ -69,6 +69,7 @@ impl Node {
             triggers: Vec::new(),
             on_remove: OnRemove::Restore,
             sensitive: false,
+            before_packages: false,
         }
     }
 

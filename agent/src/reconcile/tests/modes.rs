@@ -113,7 +113,12 @@ async fn a_confined_node_gets_only_files_and_says_what_it_left_out() {
     let wanted = vec![
         Resource::File(FileSpec { triggers: vec![Trigger::Reload("nginx".parse().unwrap())], ..node.file("/f", "x") }),
         Resource::Hostname(HostnameSpec { name: "lb-1".parse().unwrap(), domain: "example.net".parse().ok() }),
-        Resource::Keepalived(KeepalivedSpec { content: config, on_remove: OnRemove::Restore, sensitive: false }),
+        Resource::Keepalived(KeepalivedSpec {
+            content: Some(config),
+            generated: None,
+            on_remove: OnRemove::Restore,
+            sensitive: false,
+        }),
     ];
     let outcome = node.reach(wanted, Mode::Enforce).await;
     says(&outcome.resources[0], Converged, "a confined agent does not reload nginx");

@@ -215,6 +215,9 @@ impl Sim {
             router_id: Some(vip),
             addresses: vec![[10, 0, 1, vip].into()],
             state: if master { VrrpState::Master } else { VrrpState::Backup },
+            drainable: false,
+            problem: None,
+            repairs: 0,
         }));
         status
     }

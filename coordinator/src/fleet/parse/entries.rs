@@ -1,44 +1,35 @@
 //! `[[files]]`, `[[keepalived]]` and `[[checks]]`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_shared::blob::Blob;
 use muster_shared::desired::{
     CheckSpec, Command, FileSpec, KEEPALIVED_CONFIG, KeepalivedSpec, OnRemove, Probe, Resource, ResourceKey, Trigger,
 };
-use muster_shared::names::{Hostname, Name, NodePath, Unit};
+use muster_shared::names::{NodePath, Unit};
 use muster_shared::wire::MAX_RESOURCES;
 
-use super::findings::closest;
 use super::reader::{Item, Table};
+use super::selector::Selectable;
 use super::sources::{Found, Sources};
-use crate::fleet::{Entry, NodeSettings, Pool, Selector};
+use crate::fleet::Entry;
 
 /// The resources of one entry in the file, and the template that gives their content.
 type Parsed = Option<(Vec<Resource>, Option<String>)>;
 
-pub fn entries(
-    root: &Table<'_>,
-    pools: &BTreeMap<Name, Pool>,
-    nodes: &BTreeMap<Hostname, NodeSettings>,
-    sources: &mut Sources,
-) -> Vec<Entry> {
-    let machines = pools.values().flat_map(|pool| &pool.rack).flat_map(|rack| &rack.machines);
-    let tags = pools.values().map(|pool| &pool.tags).chain(nodes.values().map(|node| &node.tags));
-    let tags: BTreeSet<_> = tags.chain(machines.map(|machine| &machine.tags)).flatten().collect();
-
+pub fn entries(root: &Table<'_>, selectable: &Selectable<'_>, sources: &mut Sources) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
     let mut by_place: BTreeMap<ResourceKey, Vec<usize>> = BTreeMap::new();
     type Parser = fn(&Table<'_>, &mut Sources) -> Parsed;
     for (key, parse) in [("files", files as Parser), ("keepalived", keepalived), ("checks", check)] {
         for table in root.list(key).iter().filter_map(Item::table) {
-            let select = selector(&table, pools, &tags);
+            let select = selectable.selector(&table);
             let Some((resources, template)) = parse(&table, sources) else { continue };
             for resource in resources {
                 let place = place(&resource);
                 let rivals = by_place.entry(place.clone()).or_default();
-                if rivals.iter().any(|&rival| overlap(&entries[rival].select, &select, pools)) {
+                if rivals.iter().any(|&rival| selectable.overlap(&entries[rival].select, &select)) {
                     let help = "select other nodes in one of the two entries, or use one template";
                     table.item().reject(format!("an earlier entry already gives {place} to some of these nodes"), help);
                     break;
@@ -60,48 +51,6 @@ fn place(resource: &Resource) -> ResourceKey {
     match resource {
         Resource::Keepalived(_) => format!("file:{KEEPALIVED_CONFIG}"),
         other => other.key(),
-    }
-}
-
-/// Whether two selectors are sure to meet. Those that meet only on some node are caught when it is rendered.
-fn overlap(a: &Selector, b: &Selector, pools: &BTreeMap<Name, Pool>) -> bool {
-    let covers =
-        |select: &Selector, name, pool: &Pool| select.pools.contains(name) || !select.tags.is_disjoint(&pool.tags);
-    a.is_everything()
-        || b.is_everything()
-        || !a.tags.is_disjoint(&b.tags)
-        || !a.nodes.is_disjoint(&b.nodes)
-        || pools.iter().any(|(name, pool)| covers(a, name, pool) && covers(b, name, pool))
-}
-
-fn selector(table: &Table<'_>, pools: &BTreeMap<Name, Pool>, tags: &BTreeSet<&Name>) -> Selector {
-    let part = |key| {
-        let item = table.get(key)?;
-        if item.list().is_empty() {
-            return item.fail("an empty list could mean no node or every node", "leave it out to select every node");
-        }
-        Some(item)
-    };
-    let pool = |item: &Item<'_>| {
-        let pool: Name = item.parse()?;
-        if !pools.contains_key(&pool) {
-            let help = closest(pool.as_str(), pools.keys().map(Name::as_str));
-            item.reject(format!("there is no pool {pool}"), help.unwrap_or(format!("add [pools.{pool}]")));
-        }
-        Some(pool)
-    };
-    let tag = |item: &Item<'_>| {
-        let tag: Name = item.parse()?;
-        if !tags.contains(&tag) {
-            let help = closest(tag.as_str(), tags.iter().map(|tag| tag.as_str()));
-            item.warn(format!("no pool, machine or node has the tag {tag}"), help.unwrap_or_default());
-        }
-        Some(tag)
-    };
-    Selector {
-        pools: part("pools").map(|item| item.set(pool)).unwrap_or_default(),
-        tags: part("tags").map(|item| item.set(tag)).unwrap_or_default(),
-        nodes: part("nodes").map(|item| item.set(Item::parse_lowercase)).unwrap_or_default(),
     }
 }
 
@@ -137,6 +86,7 @@ fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
     let triggers: Vec<_> = triggers.chain(table.read("on_change", command).map(Trigger::Run)).collect();
     let sensitive = table.read("sensitive", Item::flag).unwrap_or(false);
     let on_remove = on_remove(table);
+    let before_packages = table.read("before", |item| item.one_of(&[("packages", ())])).is_some();
     let (path, contents) = (table.require("path", "\"/etc/motd\""), contents(table, sources));
 
     let (path, (found, template)) = (path?, contents?);
@@ -164,6 +114,7 @@ fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
             triggers,
             on_remove,
             sensitive,
+            before_packages,
         }));
     }
     Some((resources, template))
@@ -185,14 +136,11 @@ fn mode(item: &Item<'_>) -> Option<u32> {
 }
 
 /// "nginx" and "nginx.service" are one unit, and must be one trigger.
-fn unit(item: &Item<'_>) -> Option<Unit> {
-    const KINDS: [&str; 9] = ["service", "socket", "target", "timer", "path", "mount", "automount", "swap", "slice"];
-    let unit: Unit = item.parse()?;
-    let has_kind = unit.as_str().rsplit_once('.').is_some_and(|(_, kind)| KINDS.contains(&kind));
-    Some(if has_kind { unit } else { format!("{unit}.service").parse().unwrap_or(unit) })
+pub fn unit(item: &Item<'_>) -> Option<Unit> {
+    item.parse().map(|unit: Unit| unit.in_full())
 }
 
-fn command(item: &Item<'_>) -> Option<Command> {
+pub fn command(item: &Item<'_>) -> Option<Command> {
     const HELP: &str = "write a list, like [\"nginx\", \"-t\"]; for a shell, [\"sh\", \"-c\", \"...\"]";
     if !item.raw().is_array() {
         return item.fail("a command is a list of the program and its arguments", HELP);
@@ -211,9 +159,10 @@ fn keepalived(table: &Table<'_>, sources: &mut Sources) -> Parsed {
     let (on_remove, sensitive) = (on_remove(table), table.read("sensitive", Item::flag).unwrap_or(false));
     let (found, template) = contents(table, sources)?;
     match &found[..] {
-        [Found { suffix, blob, .. }] if suffix.is_empty() => {
-            Some((vec![Resource::Keepalived(KeepalivedSpec { content: *blob, on_remove, sensitive })], template))
-        }
+        [Found { suffix, blob, .. }] if suffix.is_empty() => Some((
+            vec![Resource::Keepalived(KeepalivedSpec { content: Some(*blob), generated: None, on_remove, sensitive })],
+            template,
+        )),
         _ => table.get("source")?.fail("a keepalived config is one file", "deliver what it includes with [[files]]"),
     }
 }

@@ -2,9 +2,11 @@
 
 mod entries;
 mod findings;
+mod host;
 mod pools;
 mod reader;
 mod rollout;
+mod selector;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -99,7 +101,11 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
     let rollout = rollout.map_or_else(Policy::default, |table| rollout::policy(&table, &Policy::default()));
     let pools = pools::pools(root, &rollout, sources);
     let nodes = nodes(root);
-    let entries = entries::entries(root, &pools, &nodes, sources);
+    let selectable = selector::Selectable::new(&pools, &nodes);
+    let entries = entries::entries(root, &selectable, sources);
+    let host = host::host(root, &selectable);
+    let vips = BTreeMap::new();
+    let exec = agent.as_ref().and_then(|agent| agent.read("exec", Item::flag)).unwrap_or(true);
     let vars = vars(root);
     Some(Fleet {
         name: name?,
@@ -111,6 +117,9 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
         pools,
         nodes,
         entries,
+        vips,
+        host,
+        exec,
         templates: std::mem::take(&mut sources.templates),
     })
 }

@@ -41,6 +41,7 @@ pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeM
         let pool = Pool {
             hostname: table.read("hostname", |item| pattern(item, &name, rack.as_ref(), &mut taken)),
             rack,
+            cloud: None,
             tags: tags(&table),
             vars: vars(&table),
             enforce: table.read("enforce", Item::flag).unwrap_or(true),

@@ -11,8 +11,10 @@ use std::time::Duration;
 use super::{assemble, finish, framed, read_all};
 use crate::blob::{Blob, Hash};
 use crate::desired::*;
+use crate::exports::Record;
 use crate::identity::PublicKey;
 use crate::report::*;
+use crate::task::{Task, TaskResult};
 use crate::token::{JoinToken, Secret};
 use crate::wire::{self, Dismissal, Greeting, Join, Joined, MAX_FRAME, Message, Refusal, ResourceFrame, Welcome};
 
@@ -24,6 +26,13 @@ const GENERATION_BYTES: &[u8] = b"\xfd\0\0\0\0\x01\0\0\0\xfb\x2c\x01";
 
 macro_rules! bytes {
     ($($part:expr),*) => { [$(&$part[..]),*].concat() };
+}
+
+mod host;
+mod vip;
+
+fn frame(key: &str, kind: &str, body: Vec<u8>) -> ResourceFrame {
+    ResourceFrame { key: key.into(), kind: kind.into(), body }
 }
 
 fn parsed<T: FromStr<Err: Debug>>(text: &str) -> T {
@@ -44,36 +53,6 @@ fn release() -> (Release, Vec<u8>) {
         Release { commit: parsed("3f2c"), arch: parsed("x86_64"), binary: Some(BLOB), trial_timeout, asked_in: 6 },
         bytes![b"\x043f2c\x06x86_64\x01", A, b"\xfc\x70\x11\x01\0\x5a\0\x06"],
     )
-}
-
-/// With every variant of every state.
-fn status() -> (Status, Vec<u8>) {
-    use {CheckState as C, ResourceState as R, VrrpState as V};
-    let (message, diff) = (Some("m".to_owned()), Some("d".to_owned()));
-    let resource =
-        |state| ResourceStatus { key: "k".into(), state, message: message.clone(), diff: diff.clone(), repairs: 9 };
-    let check = |state| CheckStatus { name: parsed("c"), state, message: message.clone() };
-    let vrrp =
-        |state| VrrpStatus { instance: "v".into(), router_id: Some(255), addresses: vec![parsed("10.0.0.9")], state };
-    let states = [R::Converged, R::Pending, R::Differs, R::Failed, R::Reverted, R::Held, R::Unsupported];
-    let status = Status {
-        about: Some(Received { generation: GENERATION, digest: Hash(B) }),
-        busy: Some("busy".into()),
-        failure: Some("full".into()),
-        paused_until: Some(8),
-        resources: states.map(resource).into(),
-        checks: [C::Unknown, C::Passing, C::Failing].map(check).into(),
-        vrrp: [V::Unknown, V::Master, V::Backup, V::Fault, V::Stopped].map(vrrp).into(),
-    };
-    let each = |count: u8, before: &[u8], after: &[u8]| -> Vec<u8> {
-        [count].into_iter().chain((0..count).flat_map(|state| bytes![before, [state], after])).collect()
-    };
-    let lists = bytes![
-        each(7, b"\x01k", b"\x01\x01m\x01\x01d\x09"),
-        each(3, b"\x01c", b"\x01\x01m"),
-        each(5, b"\x01v\x01\xff\x01\0\x0a\0\0\x09", b"")
-    ];
-    (status, bytes![b"\x01", GENERATION_BYTES, B, b"\x01\x04busy\x01\x04full\x01\x08", lists])
 }
 
 /// Each message, its kind and its body.
@@ -132,15 +111,23 @@ pub fn messages() -> Vec<(Message, u16, Vec<u8>)> {
         (Message::Retry, 25, vec![]),
         (Message::Facts(facts), 30, facts_bytes),
         (Message::Sample(sample), 31, bytes![b"\x09\0\0\0\x3f\0\0\x80\x3f\0\0\0\x40\x08\x01\x01/\x05\x04"]),
-        (Message::Status(status().0), 32, status().1),
-        (Message::Status(Status::default()), 32, vec![0; 7]),
+        (Message::Status(vip::status().0), 32, vip::status().1),
+        (Message::Status(Status::default()), 32, vec![0; 8]),
         (Message::Upgrade(upgrade), 33, bytes![b"\x01\x01\x04busy\x01\x04full\x01\x043f2c", A, b"\x06\x04hung"]),
+        (
+            Message::Exports(vec![Record { kind: "k".into(), name: "n".into(), value: "v".into() }]),
+            34,
+            bytes![b"\x01\x01k\x01n\x01v"],
+        ),
+        (Message::ExportsRefused("no".into()), 35, bytes![b"\x02no"]),
+        (Message::Task((1, Task::Logs { unit: Some(parsed("x")), lines: 9 })), 40, bytes![b"\x01\x01\x01\x01x\x09"]),
+        (Message::TaskDone((1, TaskResult::default())), 41, vec![1, 0, 0, 0, 0, 0]),
+        (Message::Reboot("boot".into()), 42, bytes![b"\x04boot"]),
     ]
 }
 
 /// Each kind of resource, with every variant of what it holds.
 pub fn resources() -> Vec<(Resource, ResourceFrame)> {
-    let frame = |key: &str, kind: &str, body| ResourceFrame { key: key.into(), kind: kind.into(), body };
     let command = || Command { program: "run".into(), arguments: vec!["-t".into()] };
     let blob = bytes![A, b"\xfc\x70\x11\x01\0"];
     let file = FileSpec {
@@ -153,12 +140,13 @@ pub fn resources() -> Vec<(Resource, ResourceFrame)> {
         triggers: vec![Trigger::Reload(parsed("x")), Trigger::Restart(parsed("y")), Trigger::Run(command())],
         on_remove: OnRemove::Keep,
         sensitive: false,
+        before_packages: true,
     };
     let file_bytes = bytes![
         b"\x09/etc/motd",
         blob,
         b"\x01\xfb\xa4\x01\x01\x04root\x01\x05staff\x01\x03run\x01\x02-t",
-        b"\x03\0\x01x\x01\x01y\x02\x03run\x01\x02-t\x01\0"
+        b"\x03\0\x01x\x01\x01y\x02\x03run\x01\x02-t\x01\0\x01"
     ];
     let check = |probe, probe_bytes: &[u8]| {
         let (interval, timeout) = (Duration::from_secs(2), Duration::from_secs(1));
@@ -167,16 +155,12 @@ pub fn resources() -> Vec<(Resource, ResourceFrame)> {
             frame("check:web", "check", bytes![b"\x03web", probe_bytes, b"\x02\0\x01\0\x03\x04"]),
         )
     };
-    vec![
+    let basic = vec![
         (
             Resource::Hostname(HostnameSpec { name: parsed("lb-1"), domain: Some(parsed("lan")) }),
             frame("hostname", "hostname", bytes![b"\x04lb-1\x01\x03lan"]),
         ),
         (Resource::File(file), frame("file:/etc/motd", "file", file_bytes)),
-        (
-            Resource::Keepalived(KeepalivedSpec { content: BLOB, on_remove: OnRemove::Restore, sensitive: true }),
-            frame("keepalived", "keepalived", bytes![blob, b"\0\x01"]),
-        ),
         check(
             Probe::Http { tls: true, address: parsed("h:80"), path: "/up".into(), status: Some(204) },
             b"\0\x01\x04h:80\x03/up\x01\xcc",
@@ -185,7 +169,8 @@ pub fn resources() -> Vec<(Resource, ResourceFrame)> {
         check(Probe::Unit(parsed("x")), b"\x02\x01x"),
         check(Probe::Command(command()), b"\x03\x03run\x01\x02-t"),
         (Resource::Held { key: "file:/a".into(), reason: "why".into() }, frame("file:/a", "held", bytes![b"\x03why"])),
-    ]
+    ];
+    [basic, vip::resources(), host::resources()].concat()
 }
 
 /// A whole state, and each of its frames.

@@ -1,16 +1,21 @@
 //! The whole of what one node should be. It holds nothing of pools, templates or the fleet file.
 
+mod floating;
+mod host;
+mod vip;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::floating::*;
+pub use self::host::*;
+pub use self::vip::*;
 use crate::blob::{Blob, Hash};
+use crate::exports::ExportSpec;
 use crate::names::{Account, Arch, Commit, Domain, Endpoint, Hostname, Name, NodePath, Unit};
-
-/// Where a `[[keepalived]]` config goes.
-pub const KEEPALIVED_CONFIG: &str = "/etc/keepalived/keepalived.conf";
 
 /// Orders the desired states sent to a node. It only grows; a restore from backup starts a new epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,6 +81,15 @@ pub enum Resource {
     File(FileSpec),
     Keepalived(KeepalivedSpec),
     Check(CheckSpec),
+    Vip(VipSpec),
+    Balancer(BalancerSpec),
+    /// The node is being drained: it gives its VIPs to any peer that can hold them.
+    Drain,
+    Packages(PackagesSpec),
+    Service(ServiceSpec),
+    Sysctl(SysctlSpec),
+    Firewall(FirewallSpec),
+    Export(ExportSpec),
     /// The coordinator could not render this resource. The node keeps the last version it had, and reports the reason.
     Held {
         key: ResourceKey,
@@ -91,6 +105,10 @@ pub enum Resource {
 impl Resource {
     pub const HOSTNAME_KEY: &str = "hostname";
     pub const KEEPALIVED_KEY: &str = "keepalived";
+    pub const BALANCER_KEY: &str = "balancer";
+    pub const DRAIN_KEY: &str = "drain";
+    pub const PACKAGES_KEY: &str = "packages";
+    pub const FIREWALL_KEY: &str = "firewall";
 
     pub fn file_key(path: &NodePath) -> ResourceKey {
         format!("file:{path}")
@@ -102,15 +120,29 @@ impl Resource {
             Self::File(file) => Self::file_key(&file.path),
             Self::Keepalived(_) => Self::KEEPALIVED_KEY.to_owned(),
             Self::Check(check) => format!("check:{}", check.name),
+            Self::Vip(vip) => format!("vip:{}", vip.name),
+            Self::Balancer(_) => Self::BALANCER_KEY.to_owned(),
+            Self::Drain => Self::DRAIN_KEY.to_owned(),
+            Self::Packages(_) => Self::PACKAGES_KEY.to_owned(),
+            Self::Service(service) => format!("service:{}", service.unit),
+            Self::Sysctl(sysctl) => format!("sysctl:{}", sysctl.name),
+            Self::Firewall(_) => Self::FIREWALL_KEY.to_owned(),
+            Self::Export(export) => export.key(),
             Self::Held { key, .. } | Self::Unknown { key, .. } => key.clone(),
         }
     }
 
     pub fn content(&self) -> Option<Blob> {
         match self {
-            Self::File(FileSpec { content, .. }) | Self::Keepalived(KeepalivedSpec { content, .. }) => Some(*content),
+            Self::File(file) => Some(file.content),
+            Self::Keepalived(keepalived) => keepalived.content,
             _ => None,
         }
+    }
+
+    /// Whether it is something to keep on the machine, rather than something for the agent to watch or do.
+    pub fn is_kept_on_machine(&self) -> bool {
+        !matches!(self, Self::Check(_) | Self::Vip(_) | Self::Drain | Self::Export(_))
     }
 }
 
@@ -134,13 +166,8 @@ pub struct FileSpec {
     pub on_remove: OnRemove,
     /// Its content must appear in no diff or message.
     pub sensitive: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeepalivedSpec {
-    pub content: Blob,
-    pub on_remove: OnRemove,
-    pub sensitive: bool,
+    /// It is in place before packages are installed: a repository, or its key.
+    pub before_packages: bool,
 }
 
 /// What follows a change. Files that share a trigger change together, and it runs once.

@@ -1,0 +1,1 @@
+//! Moves a cloud address to this node when it becomes master.

@@ -1,0 +1,4 @@
+//! Generated VIPs: who their peers are, and what each is told.
+
+pub mod haproxy;
+pub mod keepalived;

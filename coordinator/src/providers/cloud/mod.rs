@@ -1,0 +1,128 @@
+//! Thin clients for the clouds. The lifecycle of a machine is the planner's, and the same for all of them.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use muster_shared::names::{Hostname, Name, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::cloud::{Cloud, Shape};
+
+/// Names a server for good: `hcloud://123`, `cloudscale://UUID` or `ibmcloud://123`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ProviderId {
+    cloud: Cloud,
+    id: String,
+}
+
+/// A server that carries this fleet's marker.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Server {
+    pub id: ProviderId,
+    /// The intent that it was created for.
+    pub node: NodeId,
+    pub name: String,
+    pub state: ServerState,
+    pub zone: Option<String>,
+    pub region: Option<String>,
+    pub public: Option<IpAddr>,
+    pub private: Option<IpAddr>,
+    /// The ID of the private network that `private` is in, where an alias IP needs it.
+    pub network: Option<i64>,
+    /// Its SSH host key, where the cloud reads that from the guest.
+    pub host_key: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ServerState {
+    /// Any state on the way from one of the others to another, and any that is not known: in the cloud's word.
+    Busy(String),
+    Running,
+    Off,
+    Deleting,
+    /// Making it failed after the cloud had accepted the order.
+    Failed(String),
+}
+
+#[derive(Clone)]
+pub struct Order {
+    pub node: NodeId,
+    pub name: Hostname,
+    pub pool: Name,
+    pub zone: Name,
+    pub shape: Shape,
+    /// Keep it off the hardware of the pool's other machines, in a group of Muster's own unless `shape` names one.
+    pub apart: bool,
+    /// It holds a join token.
+    pub user_data: Option<String>,
+}
+
+/// A floating IP.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FloatingIp {
+    /// What the cloud's calls name it by; at IBM Cloud, the ID of the subnet to route.
+    pub id: String,
+    pub address: IpAddr,
+    /// The VIP that Muster created it for. `None`: it is not Muster's.
+    pub made_for: Option<Name>,
+    pub is_assigned: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum CloudError {
+    /// Nothing was done, and asking again will not help: credentials, quota, or a name that the cloud does not have.
+    #[error("{0}")]
+    Permanent(String),
+    /// Nothing was done.
+    #[error("{why}")]
+    Passing { why: String, retry_after: Option<Duration> },
+    /// It may have been done: a timeout, a 5xx or a broken reply to a call that changes something.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl ProviderId {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+}
+
+fn scheme(cloud: Cloud) -> &'static str {
+    match cloud {
+        Cloud::Hetzner => "hcloud",
+        Cloud::Cloudscale => "cloudscale",
+        Cloud::Ibm => "ibmcloud",
+    }
+}
+
+impl fmt::Display for ProviderId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", scheme(self.cloud), self.id)
+    }
+}
+
+impl From<ProviderId> for String {
+    fn from(id: ProviderId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for ProviderId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let is_number = |id: &str| id.parse::<i64>().is_ok_and(|number| number > 0 && number.to_string() == id);
+        let is_uuid = |id: &str| {
+            id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+                && id.bytes().all(|b| matches!(b, b'-' | b'0'..=b'9' | b'a'..=b'f'))
+        };
+        let parsed = text.split_once("://").and_then(|(given, id)| {
+            let cloud = [Cloud::Hetzner, Cloud::Cloudscale, Cloud::Ibm].into_iter().find(|c| scheme(*c) == given)?;
+            let is_valid = if cloud == Cloud::Cloudscale { is_uuid(id) } else { is_number(id) };
+            is_valid.then(|| Self { cloud, id: id.to_owned() })
+        });
+        parsed.ok_or_else(|| format!("{text:?} is not hcloud://NUMBER, cloudscale://UUID or ibmcloud://NUMBER"))
+    }
+}
