@@ -12,7 +12,15 @@ const LOCK_WAIT: Duration = Duration::from_secs(600);
 /// Generous, because a package manager that is killed leaves its database half changed.
 const TIMEOUT: Duration = Duration::from_secs(1800);
 
+/// Installs a package and leaves its unit stopped and disabled, where Debian would start and enable it.
+pub fn install_idle(package: &str, unit: &str) -> Result<()> {
+    install(package)?;
+    ["stop", "disable"].into_iter().try_for_each(|verb| super::systemd::systemctl(verb, unit))
+}
+
 pub fn install(package: &str) -> Result<()> {
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = super::lock(&TURN);
     tracing::info!("installing {package}");
     let installed = if is_installed("apt-get") {
         let keep_configs = "-oDpkg::Options::=--force-confold";

@@ -1,5 +1,6 @@
 //! The kinds of things that Muster keeps on a node, one to a file, each behind [`Kind`].
 
+mod balancer;
 mod candidate;
 mod file;
 mod hostname;
@@ -47,6 +48,7 @@ pub enum Stage {
     PlainFile,
     TriggeringFile,
     ValidatedFile,
+    Balancer,
     Keepalived,
 }
 
@@ -120,6 +122,7 @@ pub fn kind(resource: &Resource) -> Option<&dyn Kind> {
     match resource {
         Resource::Hostname(spec) => Some(spec),
         Resource::File(spec) => Some(spec),
+        Resource::Balancer(spec) => Some(spec),
         Resource::Keepalived(spec) => Some(spec),
         _ => None,
     }

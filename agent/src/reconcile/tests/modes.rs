@@ -70,7 +70,7 @@ async fn an_entry_of_a_newer_agent_is_preserved_and_a_damaged_one_stops_everythi
     let mut node = Node::new();
     let blob = muster_shared::blob::Blob::of(b"rules");
     let needs = serde_json::to_string(&[blob]).unwrap();
-    let entry = format!(r#"{{"format":1,"key":"firewall","needs":{needs},"entry":{{"good":{{"firewall":{{}}}}}}}}"#);
+    let entry = format!(r#"{{"format":1,"key":"mount","needs":{needs},"entry":{{"good":{{"mount":{{}}}}}}}}"#);
     let path = node.layout.state("ledger/x.json");
     fs::create_dir(path.parent().unwrap()).and_then(|()| fs::write(&path, &entry)).unwrap();
     let outcome = node.apply(&[&node.file("/f", "x")]).await;
@@ -96,7 +96,7 @@ async fn an_entry_of_the_first_release_is_still_understood() {
     let entry = format!(
         r#"{{"format":1,"key":"file:/f","needs":[{content}],"entry":{{
             "original":{{"files":{{"/f":{{"shape":{{"symlink":{{"target":"before","uid":0,"gid":0}}}},"copy":"{:064}"}}}}}},
-            "good":{{"file":{{"path":"/f","content":{content},"triggers":[],"on_remove":"restore","sensitive":false}}}},
+            "good":{{"file":{{"path":"/f","content":{content},"triggers":[],"on_remove":"restore","sensitive":false,"before_packages":false}}}},
             "owed":["daemon_reload",{{"reload":"a.service"}},{{"run":{{"program":"touch","arguments":["ran"]}}}}]}}}}"#,
         0
     );
