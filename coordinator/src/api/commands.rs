@@ -26,10 +26,7 @@ pub async fn apply(
     let (blobs, ApplyRequest { proposal, fingerprint, at_once, allow_destroy }) = (daemon.blobs.clone(), request);
     let applied = daemon.engine.change(move |engine, now| {
         let draft = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?;
-        let fleet = &draft.revision.fleet;
-        if !fleet.blobs().all(|blob| blobs.has(blob))
-            || !fleet.secrets().all(|hash| engine.world.secrets.contains_key(&hash))
-        {
+        if !draft.revision.fleet.blobs().all(|blob| blobs.has(blob)) {
             return Err(Refusal::Conflict(
                 "the coordinator no longer has all the files of this plan; plan again".into(),
             ));

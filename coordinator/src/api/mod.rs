@@ -2,6 +2,7 @@
 
 mod commands;
 mod queries;
+pub mod secrets;
 mod show;
 pub mod tasks;
 mod uploads;
@@ -54,7 +55,7 @@ pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Resul
         .route("/v1/releases", get(queries::releases).post(uploads::release))
         .route("/v1/missing-blobs", post(uploads::missing))
         .route("/v1/blobs/{hash}", put(uploads::blob))
-        .route("/v1/ssh-keys", post(uploads::ssh_key))
+        .merge(secrets::routes())
         .merge(tasks::routes())
         .fallback(async || {
             Failure(StatusCode::NOT_FOUND, "this coordinator has no such route; is it an older build?".into())

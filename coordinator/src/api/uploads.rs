@@ -13,7 +13,6 @@ use tokio::task::block_in_place;
 
 use super::views::ReleaseView;
 use super::{Answer, Caller, Failure, Shared, show};
-use crate::world::Secret;
 
 const CANNOT_STORE: &str = "the coordinator cannot store the file";
 
@@ -41,17 +40,6 @@ pub async fn blob(State(daemon): Shared, Path(hash): Path<Hash>, body: Body) -> 
         return Err(bad_request("it changed while it was being read; try again"));
     }
     Ok(Json(block_in_place(|| upload.finish()).context(CANNOT_STORE)?))
-}
-
-pub async fn ssh_key(State(daemon): Shared, key: Bytes) -> Answer<Hash> {
-    let (hash, sealed) = (Hash::of(&key), daemon.vault.seal(&key)?);
-    let stored = daemon.engine.change(move |engine, now| {
-        if !engine.world.secrets.contains_key(&hash) {
-            engine.world.secrets.insert(hash, Secret { sealed, added_at: now.wall });
-        }
-    });
-    stored.await?;
-    Ok(Json(hash))
 }
 
 pub async fn release(State(daemon): Shared, Caller(author): Caller, binary: Bytes) -> Answer<Option<ReleaseView>> {

@@ -60,11 +60,11 @@ pub fn check(path: &Path, as_json: bool) -> Result<()> {
 }
 
 /// Reads a fleet file, and gives the coordinator all that it names.
-async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal)> {
+pub async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal)> {
     let bundle = load(path)?;
     let client = Client::new(state_dir)?;
-    client.upload(&bundle).await?;
-    Ok((client, Proposal::Fleet(Box::new(bundle.fleet))))
+    let fleet = client.upload(bundle).await?;
+    Ok((client, Proposal::Fleet(Box::new(fleet))))
 }
 
 /// Says whether there are changes.

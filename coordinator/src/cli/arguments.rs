@@ -120,6 +120,9 @@ pub enum Command {
     /// Make, list or revoke the tokens that machines join with
     #[command(subcommand)]
     JoinToken(TokenCommand),
+    /// Set, list or remove secrets
+    #[command(subcommand)]
+    Secret(super::secrets::SecretCommand),
     /// Register or list agent binaries
     #[command(subcommand)]
     Release(ReleaseCommand),

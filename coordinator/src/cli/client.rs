@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::api::SUDO_USER_HEADER;
 use crate::api::views::ErrorView;
 use crate::daemon::sockets::{self, ShortPath};
-use crate::fleet::{Bundle, Source};
+use crate::fleet::{Bundle, Fleet, Source};
 
 /// The coordinator could not be reached, or went away before it answered.
 #[derive(Debug, thiserror::Error)]
@@ -80,8 +80,8 @@ impl Client {
         self.send(self.request(Method::POST, path)?.json(body)).await
     }
 
-    /// Gives the coordinator the contents and keys of a bundle that it lacks.
-    pub async fn upload(&self, bundle: &Bundle) -> Result<()> {
+    /// Gives the coordinator the contents and secret files of a bundle. Gives the fleet, ready to be proposed.
+    pub async fn upload(&self, bundle: Bundle) -> Result<Fleet> {
         let missing: Vec<Blob> = self.post(&["missing-blobs"], &bundle.blobs.keys().collect::<Vec<_>>()).await?;
         for (blob, source) in missing.iter().filter_map(|blob| bundle.blobs.get_key_value(blob)) {
             let request = self.request(Method::PUT, &["blobs", &blob.hash.to_string()])?;
@@ -93,9 +93,10 @@ impl Client {
                 }
             };
         }
-        for key in bundle.secrets.values() {
-            let _: Hash = self.send(self.request(Method::POST, &["ssh-keys"])?.body(key.clone())).await?;
+        let mut fingerprints: Vec<(Hash, Hash)> = Vec::new();
+        for (hash, secret) in bundle.secrets {
+            fingerprints.push((hash, self.send(self.request(Method::POST, &["secret-files"])?.body(secret)).await?));
         }
-        Ok(())
+        Ok(bundle.fleet.with_fingerprints(&fingerprints)?)
     }
 }

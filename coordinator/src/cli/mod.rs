@@ -6,6 +6,7 @@ mod client;
 mod demo;
 mod output;
 mod progress;
+mod secrets;
 mod tables;
 mod tasks;
 
@@ -88,6 +89,7 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
         Command::Rollout(command) => rollout(&client()?, command, json).await?,
         Command::Freeze => steer(&client()?, "freeze", "The fleet is frozen; `muster thaw` lets it go on.").await?,
         Command::Thaw => steer(&client()?, "thaw", "The fleet is not frozen.").await?,
+        Command::Secret(command) => secrets::run(&client()?, command, json).await?,
         Command::JoinToken(command) => token(&client()?, command, json).await?,
         Command::Release(ReleaseCommand::Add { binary }) => add_release(&client()?, &binary, json).await?,
         Command::Release(ReleaseCommand::List) => {

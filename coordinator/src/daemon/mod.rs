@@ -66,7 +66,7 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
 
     let (handle, inbox) = handle::channel();
     let ca = authority.fingerprint();
-    let mut engine = Engine::start(World::load(&mut store)?, stamp.commit.clone(), ca);
+    let mut engine = Engine::start(World::load(&mut store)?, stamp.commit.clone(), ca, vault.clone());
     let own_agent = agent_beside(&stamp, &blobs)
         .inspect_err(|why| tracing::warn!("{why:#}; `muster release add` registers an agent"));
     engine.follow_own_build(own_agent.ok(), inbox.now());

@@ -57,13 +57,9 @@ impl Engine {
         }
         self.effects.push(Effect::Collect { used, spent });
 
-        let claims = world.nodes.values().filter_map(|node| Some(&node.claim.as_ref()?.access));
-        let cleanups = world.machines.values().filter_map(|machine| Some(&machine.cleanup.as_ref()?.access));
-        let mut secrets: BTreeSet<_> = claims.chain(cleanups).filter_map(|access| access.bootstrap_key).collect();
-        secrets.extend(world.revisions.values().flat_map(|revision| revision.fleet.secrets()));
         let is_old = |since| now.wall.duration_since(since).as_secs() > UNUSED_GRACE.as_secs() as i64;
-        world.secrets.remove_where(|hash, secret| !secrets.contains(hash) && is_old(secret.added_at));
         // An expired token stays for a while, so that whoever tries it is told that it has expired.
         world.tokens.remove_where(|_, token| is_old(token.expires_at));
+        self.collect_secrets(None, now);
     }
 }

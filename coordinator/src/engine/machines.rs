@@ -101,7 +101,7 @@ impl Engine {
                 .clone()
                 .or_else(|| record.filter(|record| record.jump == access.jump)?.host_keys.jump.clone()),
         };
-        let bootstrap_key = access.bootstrap_key.and_then(|hash| Some(self.world.secrets.get(&hash)?.sealed.clone()));
+        let bootstrap_key = access.bootstrap_key.as_ref().and_then(|key| self.world.sealed(key)).cloned();
         self.world.seen.visits.entry(access.machine()).or_default().underway = true;
         self.effects.push(Effect::Visit(Box::new(Job { access, host_keys, bootstrap_key, errand })));
     }

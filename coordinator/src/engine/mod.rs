@@ -10,6 +10,7 @@ mod machines;
 mod pacing;
 mod reports;
 mod revise;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod waves;
@@ -33,6 +34,7 @@ use crate::plan::change::Change;
 use crate::plan::naming::Register;
 use crate::plan::render::{Member, Rendered, Renderer};
 use crate::plan::wait::Wait;
+use crate::store::vault::Vault;
 use crate::world::{Expected, Node, Now, Revision, RolloutState, World};
 
 /// Something to do once the world has been stored.
@@ -75,6 +77,7 @@ pub struct Engine {
     pub commit: Commit,
     /// The fingerprint of the fleet's CA.
     ca: Hash,
+    vault: Arc<Vault>,
     /// What the rollout is waiting for.
     pub wait: Option<Wait>,
     register: Register,
@@ -97,7 +100,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn start(mut world: World, commit: Commit, ca: Hash) -> Self {
+    pub fn start(mut world: World, commit: Commit, ca: Hash, vault: Arc<Vault>) -> Self {
         world.control.update(|control| {
             control.epoch = control.epoch.max(1);
             control.starts += 1;
@@ -107,9 +110,10 @@ impl Engine {
         for node in world.nodes.values() {
             renderer.observe(&node.id, Some(node));
         }
-        Self {
+        let mut engine = Self {
             commit,
             ca,
+            vault,
             wait: None,
             register: Register::of(world.nodes.values()),
             renderer,
@@ -124,7 +128,10 @@ impl Engine {
             generations: world.control.starts << 32,
             effects: Vec::new(),
             world,
-        }
+        };
+        engine.renew_mask();
+        engine.world.revisions.values().for_each(|revision| engine.unseal(revision));
+        engine
     }
 
     /// Does all that can be done now, and says when to be called again if nothing happens before.

@@ -182,7 +182,7 @@ impl Engine {
             return;
         };
         let Some(node) = self.world.nodes.get(id) else { return };
-        match report {
+        match report.masked(&self.world.seen.mask) {
             Report::Sample(sample) => presence.sample = Some(sample),
             Report::Upgrade(upgrade) => presence.upgrade = upgrade,
             Report::Exports(_) => {}

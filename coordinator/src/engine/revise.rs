@@ -14,7 +14,7 @@ use crate::fleet::Fleet;
 use crate::plan::describe::Read;
 use crate::plan::preview::{Plan, Preview};
 use crate::plan::reshape::reshape;
-use crate::world::{AgentBinary, Author, EventKind, Node, Now, Revision, Rollout, RolloutState, WantedAgent};
+use crate::world::{AgentBinary, Author, EventKind, Node, Now, Pins, Revision, Rollout, RolloutState, WantedAgent};
 
 /// What somebody wants the fleet to be.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,33 +43,48 @@ pub struct Draft {
 impl Engine {
     pub fn draft(&self, proposal: Proposal, author: &Author, read: Read<'_>, now: Now) -> Result<Draft, Refusal> {
         let mut warnings = Vec::new();
-        let (fleet, agent, summary) = match proposal {
+        let (fleet, agent, pins, summary) = match proposal {
             Proposal::Fleet(fleet) => {
                 let agent = self.agent_for(&fleet, &mut warnings)?;
-                (Arc::from(fleet), agent, "apply".to_owned())
+                let pins = self.newest_pins(&fleet);
+                (Arc::from(fleet), agent, pins, "apply".to_owned())
             }
             Proposal::Rollback(number) => {
                 let earlier = self.rollback_target(number)?;
                 (
                     earlier.fleet.clone(),
                     self.carry_on(earlier.agent.clone()),
+                    earlier.pins.clone(),
                     format!("rollback to revision {}", earlier.number),
                 )
             }
         };
+        self.check_secrets(&fleet, &pins)?;
         let reshaped = reshape(&self.world.nodes, &fleet).map_err(Refusal::Conflict)?;
         self.check_protection(&reshaped, &fleet)?;
         let revises = !self.world.latest().is_some_and(|(latest, rollout)| {
             let going =
                 matches!(rollout.state, RolloutState::Running | RolloutState::Done) && rollout.setbacks.is_empty();
-            going && latest.fleet == fleet && latest.agent == agent && self.world.fleet() == Some(&fleet)
+            going
+                && latest.fleet == fleet
+                && latest.agent == agent
+                && latest.pins == pins
+                && self.world.fleet() == Some(&fleet)
         });
-        let mut revision = self.next_revision(fleet, agent, author, summary, now);
+        let mut revision = self.next_revision(fleet, agent, pins, author, summary, now);
         if self.world.control.frozen_by.is_some() {
             warnings.push("the fleet is frozen, so nothing moves before `muster thaw`".to_owned());
         }
-        let preview =
-            Preview { world: &self.world, outputs: &self.outputs, proposal: &revision, reshaped: &reshaped, read, now };
+        let salt = self.vault.fingerprint("plans", &[]);
+        let preview = Preview {
+            world: &self.world,
+            outputs: &self.outputs,
+            proposal: &revision,
+            reshaped: &reshaped,
+            read,
+            salt,
+            now,
+        };
         let plan = preview.plan(revises, warnings);
         let mut subjects: Vec<_> = plan.changes.iter().map(|change| change.subject.as_str()).collect();
         subjects.dedup();
@@ -147,18 +162,22 @@ impl Engine {
         self.world.latest().map_or(1, |(latest, _)| latest.number + 1)
     }
 
-    fn next_revision(
+    pub(super) fn next_revision(
         &self,
         fleet: Arc<Fleet>,
         agent: WantedAgent,
+        pins: Pins,
         author: &Author,
         summary: String,
         now: Now,
     ) -> Revision {
-        Revision { number: self.next_number(), created_at: now.wall, author: author.clone(), summary, fleet, agent }
+        let (number, author, secrets) = (self.next_number(), author.clone(), Default::default());
+        let revision = Revision { number, created_at: now.wall, author, summary, fleet, agent, pins, secrets };
+        self.unseal(&revision);
+        revision
     }
 
-    fn adopt(&mut self, revision: Revision, rollout: Rollout, now: Now) {
+    pub(super) fn adopt(&mut self, revision: Revision, rollout: Rollout, now: Now) {
         let number = revision.number;
         if let Some((open, _)) = self.world.latest().filter(|(_, rollout)| rollout.state.is_open()) {
             let open = open.number;
@@ -237,8 +256,8 @@ impl Engine {
     pub(super) fn try_again(&mut self, author: &Author, now: Now) {
         let Some((latest, _)) = self.world.latest() else { return };
         let agent = self.resolve(Some(&latest.agent.commit)).unwrap_or_else(|_| latest.agent.clone());
-        let revision =
-            self.next_revision(latest.fleet.clone(), agent, author, format!("revision {} again", latest.number), now);
+        let summary = format!("revision {} again", latest.number);
+        let revision = self.next_revision(latest.fleet.clone(), agent, latest.pins.clone(), author, summary, now);
         self.adopt(revision, Rollout::new(RolloutState::Running, false), now);
     }
 
@@ -250,8 +269,8 @@ impl Engine {
             return;
         }
         let state = if rollout.state == RolloutState::Paused { rollout.state } else { RolloutState::Running };
-        let revision =
-            self.next_revision(goal.fleet.clone(), agent, author, format!("agent {}: {cause}", commit.short()), now);
+        let summary = format!("agent {}: {cause}", commit.short());
+        let revision = self.next_revision(goal.fleet.clone(), agent, goal.pins.clone(), author, summary, now);
         self.adopt(revision, Rollout::new(state, false), now);
     }
 

@@ -5,6 +5,7 @@ pub mod host;
 mod parse;
 mod pattern;
 mod policy;
+mod secrets;
 pub mod vip;
 mod window;
 
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use parse::{Bundle, Invalid, Source, load};
 pub use pattern::{Pattern, Slots};
 pub use policy::{Policy, Share};
+pub use secrets::TemplateSecrets;
 pub use window::Window;
 
 pub type Vars = serde_json::Map<String, serde_json::Value>;
@@ -41,6 +43,7 @@ pub struct Fleet {
     pub exec: bool,
     /// The text of each template, by the name that the fleet file gave.
     pub templates: BTreeMap<String, String>,
+    pub template_secrets: TemplateSecrets,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -85,8 +88,7 @@ pub struct Access {
     pub host_key: Option<String>,
     pub jump: Option<String>,
     pub jump_host_key: Option<String>,
-    /// The hash under which the coordinator keeps the private key.
-    pub bootstrap_key: Option<Hash>,
+    pub bootstrap_key: Option<SecretRef>,
     pub authorized_keys_path: Option<String>,
     pub join_address: Option<Endpoint>,
 }
@@ -126,6 +128,8 @@ pub struct Entry {
     pub resource: Resource,
     /// If set, the resource's content is this template's output.
     pub template: Option<String>,
+    /// If set, its content is this secret.
+    pub secret: Option<SecretRef>,
 }
 
 /// Selects a node that matches any part; with no parts, every node.
@@ -149,14 +153,11 @@ impl Selector {
 impl Fleet {
     /// The contents that must be uploaded with this fleet.
     pub fn blobs(&self) -> impl Iterator<Item = Blob> {
-        self.entries.iter().filter(|entry| entry.template.is_none()).filter_map(|entry| entry.resource.content())
+        let uploaded = self.entries.iter().filter(|entry| entry.template.is_none() && entry.secret.is_none());
+        uploaded.filter_map(|entry| entry.resource.content())
     }
 
     pub fn racks(&self) -> impl Iterator<Item = (&Name, &Rack)> {
         self.pools.iter().filter_map(|(name, pool)| Some((name, pool.rack.as_ref()?)))
-    }
-
-    pub fn secrets(&self) -> impl Iterator<Item = Hash> {
-        self.racks().flat_map(|(_, rack)| &rack.machines).filter_map(|machine| machine.access.bootstrap_key)
     }
 }

@@ -66,6 +66,8 @@ pub struct Preview<'a> {
     /// From [`super::reshape::reshape`].
     pub reshaped: &'a BTreeMap<NodeId, Node>,
     pub read: Read<'a>,
+    /// Known only to the coordinator, so that no hash in a plan is a test for a guess at a secret.
+    pub salt: Hash,
     pub now: Now,
 }
 
@@ -77,6 +79,7 @@ impl Preview<'_> {
         let mut after: Vec<_> = self.reshaped.values().filter(|node| !node.leaving).cloned().collect();
         changes.extend(self.claims(&mut after, &mut warnings));
         if revises {
+            changes.extend(self.secret_changes());
             changes.extend(self.node_changes(after));
             let goal = self.world.goal().map(|(goal, _)| goal);
             let same = goal.is_some_and(|goal| goal.fleet == *fleet && goal.agent.is_same_build(&self.proposal.agent));
@@ -84,9 +87,19 @@ impl Preview<'_> {
                 changes.push(PlannedChange::new(Action::Change, "settings".into(), "no node is touched".into()));
             }
         }
-        let basis = (self.proposal.number, &**fleet, &self.proposal.agent, &changes);
+        let texts = changes.iter_mut().flat_map(|change| change.details.iter_mut().chain(&mut change.diff));
+        self.world.seen.mask.hide_in(texts);
+        let basis = (self.salt, &self.proposal.pins, self.proposal.number, &**fleet, &self.proposal.agent, &changes);
         let fingerprint = Hash::of(&serde_json::to_vec(&basis).unwrap_or_default());
         Plan { fleet: fleet.name.clone(), changes, warnings, fingerprint }
+    }
+
+    fn secret_changes(&self) -> impl Iterator<Item = PlannedChange> {
+        self.proposal.pins.iter().filter_map(|(name, new)| {
+            let old = self.world.goal()?.0.pins.get(name).filter(|old| *old != new)?;
+            let detail = format!("version {} -> {}", old.number, new.number);
+            Some(PlannedChange::new(Action::Change, format!("secret:{name}"), detail))
+        })
     }
 
     fn pool_changes(&self) -> Vec<PlannedChange> {
@@ -229,7 +242,7 @@ impl Preview<'_> {
         let unreached =
             fleet.entries.iter().map(|entry| entry.resource.key()).filter(|key| reached.insert(key.clone()));
         let unreached = unreached.map(|key| PlannedChange::new(Action::Add, key, "no node is selected yet".into()));
-        gathered.finish().into_iter().chain(unreached).collect()
+        gathered.finish(self.salt).into_iter().chain(unreached).collect()
     }
 
     fn compare(&self, node: &Node, label: &str, old: &Rendered, new: &Rendered, gathered: &mut Gathered) {
@@ -312,13 +325,14 @@ impl Gathered {
         }
     }
 
-    fn finish(mut self) -> Vec<PlannedChange> {
+    fn finish(mut self, salt: Hash) -> Vec<PlannedChange> {
         let mut changes = Vec::new();
         for (subject, variants) in self.variants {
             let action = variants.last().map_or(Action::Change, |(_, change)| change.action);
             changes.extend(variants.into_iter().map(|(_, change)| change));
-            if let Some((hasher, nodes)) = self.others.remove(&subject) {
-                let detail = format!("further variants, not shown ({:.8})", Hash::from(hasher.finalize()));
+            if let Some((mut hasher, nodes)) = self.others.remove(&subject) {
+                let detail =
+                    format!("further variants, not shown ({:.8})", Hash::from(hasher.update(&salt.0).finalize()));
                 changes.push(PlannedChange { nodes, ..PlannedChange::new(action, subject, detail) });
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use minijinja::Value;
 use minijinja::value::Serde;
 use muster_shared::blob::{Blob, Hash};
-use muster_shared::desired::{FileSpec, HostnameSpec, KeepalivedSpec, Release, Resource, ResourceKey};
+use muster_shared::desired::{HostnameSpec, Release, Resource, ResourceKey};
 use muster_shared::names::{Arch, Hostname, Name, NodeId};
 use muster_shared::report::Facts;
 use muster_shared::wire;
@@ -18,7 +18,7 @@ use serde_json::json;
 use super::template::{Inputs, Reads, Rosters, Templates};
 use super::{host, naming};
 use crate::fleet::{Fleet, MachineId, Pool, Vars};
-use crate::world::{Addresses, Node, Revision, is_local_interface};
+use crate::world::{Addresses, Node, Revision, Unsealed, is_local_interface};
 
 /// A desired state, but for its generation.
 #[derive(Debug, Default)]
@@ -31,11 +31,33 @@ pub struct Rendered {
     pub contents: BTreeMap<Hash, Arc<[u8]>>,
     /// The pools whose members it depends on.
     pub reads: BTreeSet<Name>,
+    /// The secrets that its templates asked for.
+    pub secrets: BTreeSet<Name>,
 }
 
 impl Rendered {
     pub fn digest(&self) -> Hash {
         wire::digest(self.enforce, self.confirm_timeout, self.agent.as_ref(), &self.resources)
+    }
+
+    /// The resource with this content, which is kept for the node to fetch.
+    fn filled(&mut self, resource: &Resource, content: Content, is_secret: bool) -> Resource {
+        let (blob, bytes) = match content {
+            Ok(content) => content,
+            Err(reason) => return Resource::Held { key: resource.key(), reason },
+        };
+        self.contents.insert(blob.hash, bytes);
+        let mut resource = resource.clone();
+        match &mut resource {
+            Resource::File(file) => {
+                (file.content, file.sensitive) = (blob, file.sensitive || is_secret);
+                // Otherwise it would take the mode of the file that it replaces.
+                file.mode = file.mode.or(is_secret.then_some(0o600));
+            }
+            Resource::Keepalived(spec) => (spec.content, spec.sensitive) = (Some(blob), spec.sensitive || is_secret),
+            _ => {}
+        }
+        resource
     }
 
     /// All that the node may fetch.
@@ -99,7 +121,8 @@ pub fn pool_in<'a, 'n>(fleet: &'a Fleet, names: impl IntoIterator<Item = &'n Nam
 }
 
 type Members = Arc<BTreeMap<NodeId, Member>>;
-type Output = (Result<(Blob, Arc<[u8]>), String>, Reads);
+type Content = Result<(Blob, Arc<[u8]>), String>;
+type Output = (Content, Reads);
 
 /// Renders, and remembers what many nodes share.
 #[derive(Default)]
@@ -119,6 +142,7 @@ struct Scope {
 #[derive(Debug)]
 struct Catalogue {
     fleet: Arc<Fleet>,
+    secrets: Unsealed,
     machine_tags: HashMap<MachineId, BTreeSet<Name>>,
     rosters: Mutex<BTreeMap<Name, Value>>,
 }
@@ -162,7 +186,7 @@ impl Renderer {
                 ..Rendered::default()
             };
         };
-        let scope = self.scopes.entry(revision.number).or_insert_with(|| Scope::new(fleet));
+        let scope = self.scopes.entry(revision.number).or_insert_with(|| Scope::new(revision));
         let mut rendered = Rendered {
             enforce: pool.enforce && !member.reports_only,
             confirm_timeout: pool.rollout.confirm_timeout,
@@ -184,23 +208,20 @@ impl Renderer {
                 continue;
             }
             places.insert(key.clone(), rendered.resources.len());
-            let mut resource = entry.resource.clone();
-            if let Some(template) = &entry.template {
-                let (output, reads) = scope.output(template, member, &self.members);
-                rendered.reads.extend(reads.pools);
-                match (output, &mut resource) {
-                    (
-                        Ok((blob, bytes)),
-                        Resource::File(FileSpec { content, .. })
-                        | Resource::Keepalived(KeepalivedSpec { content: Some(content), .. }),
-                    ) => {
-                        *content = blob;
-                        rendered.contents.insert(blob.hash, bytes);
-                    }
-                    (Ok(_), _) => {}
-                    (Err(reason), _) => resource = Resource::Held { key, reason },
+            let resource = match (&entry.template, &entry.secret) {
+                (Some(template), _) => {
+                    let (output, reads) = scope.output(template, member, &self.members);
+                    let is_secret = !reads.secrets.is_empty();
+                    rendered.reads.extend(reads.pools);
+                    rendered.secrets.extend(reads.secrets);
+                    rendered.filled(&entry.resource, output, is_secret)
                 }
-            }
+                (None, Some(secret)) => {
+                    let content = revision.secrets.bytes(secret).map(|bytes| (Blob::of(bytes), bytes.clone()));
+                    rendered.filled(&entry.resource, content, true)
+                }
+                (None, None) => entry.resource.clone(),
+            };
             rendered.resources.push(resource);
         }
         let reads = RefCell::new(BTreeSet::new());
@@ -222,10 +243,11 @@ impl Renderer {
 }
 
 impl Scope {
-    fn new(fleet: &Arc<Fleet>) -> Self {
+    fn new(revision: &Revision) -> Self {
+        let (fleet, secrets) = (&revision.fleet, revision.secrets.clone());
         let machines = fleet.racks().flat_map(|(_, rack)| &rack.machines).filter(|machine| !machine.tags.is_empty());
         let machine_tags = machines.map(|machine| (machine.access.machine(), machine.tags.clone())).collect();
-        let catalogue = Arc::new(Catalogue { fleet: fleet.clone(), machine_tags, rosters: Mutex::default() });
+        let catalogue = Arc::new(Catalogue { fleet: fleet.clone(), secrets, machine_tags, rosters: Mutex::default() });
         Self { catalogue, templates: Templates::new(&fleet.templates), shared: HashMap::new() }
     }
 
@@ -239,6 +261,7 @@ impl Scope {
             vars: Serde(catalogue.vars(member)).into(),
             fleet: value(json!({ "name": fleet.name, "domain": fleet.domain })),
             pools: Arc::new(Snapshot { catalogue: catalogue.clone(), members: members.clone() }),
+            secrets: catalogue.secrets.clone(),
         };
         let (bytes, reads) = self.templates.render(template, inputs);
         let output = (bytes.map(|bytes| (Blob::of(&bytes), bytes.into())), reads);

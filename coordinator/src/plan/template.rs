@@ -10,6 +10,9 @@ use minijinja::{AutoEscape, Environment, Error, UndefinedBehavior, Value};
 use muster_shared::names::Name;
 use muster_shared::text;
 
+use crate::fleet::{SecretRef, TemplateSecrets};
+use crate::world::Unsealed;
+
 const MAX_OUTPUT: usize = 16 << 20;
 /// Steps of the template engine: enough for a few lines about each of 100,000 nodes.
 const MAX_STEPS: u64 = 10_000_000;
@@ -31,6 +34,19 @@ pub fn check(name: &str, source: &str) -> Result<(), String> {
     environment().template_from_named_str(name, source).map(drop).map_err(|error| explain(&error))
 }
 
+pub fn note_secrets(source: &str, secrets: &mut TemplateSecrets) {
+    for call in source.split("secret(").skip(1) {
+        match call
+            .split(')')
+            .next()
+            .and_then(|name| name.trim().trim_matches(['"', '\'']).parse().ok().filter(|_| name.contains(['"', '\''])))
+        {
+            Some(name) => drop(secrets.named.insert(name)),
+            None => secrets.computed = true,
+        }
+    }
+}
+
 fn explain(error: &Error) -> String {
     let place = format!("template {} line {}", error.name().unwrap_or("?"), error.line().unwrap_or(1));
     let what = error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()));
@@ -45,6 +61,7 @@ pub struct Reads {
     /// `node` or `vars`: without these, every node gets the same output.
     pub own: bool,
     pub pools: BTreeSet<Name>,
+    pub secrets: BTreeSet<Name>,
 }
 
 /// Gives the nodes of each pool.
@@ -58,6 +75,7 @@ pub struct Inputs {
     pub vars: Value,
     pub fleet: Value,
     pub pools: Arc<dyn Rosters>,
+    pub secrets: Unsealed,
 }
 
 pub struct Templates(Environment<'static>);
@@ -72,7 +90,15 @@ impl Templates {
     pub fn render(&self, name: &str, inputs: Inputs) -> (Result<Vec<u8>, String>, Reads) {
         let reads = Arc::new(Mutex::new(Reads::default()));
         let pools = Value::from_object(Pools { rosters: inputs.pools, reads: reads.clone() });
-        let root = Root { node: inputs.node, vars: inputs.vars, fleet: inputs.fleet, pools, reads: reads.clone() };
+        let (secrets, noted) = (inputs.secrets, reads.clone());
+        let secret = Value::from_function(move |name: &str| {
+            let invalid = |why: String| Error::new(minijinja::ErrorKind::InvalidOperation, why);
+            let name: Name = name.parse().map_err(|_| invalid("that is not the name of a secret".into()))?;
+            noted.lock().unwrap_or_else(PoisonError::into_inner).secrets.insert(name.clone());
+            secrets.text(&SecretRef::Named(name)).map(str::to_owned).map_err(invalid)
+        });
+        let root =
+            Root { secret, node: inputs.node, vars: inputs.vars, fleet: inputs.fleet, pools, reads: reads.clone() };
         let mut output = Bounded(Vec::new());
         let template = self.0.get_template(name);
         let result =
@@ -89,6 +115,7 @@ impl Templates {
 
 #[derive(Debug)]
 struct Root {
+    secret: Value,
     node: Value,
     vars: Value,
     fleet: Value,
@@ -103,6 +130,7 @@ impl Object for Root {
             "vars" => (&self.vars, true),
             "fleet" => (&self.fleet, false),
             "pools" => (&self.pools, false),
+            "secret" => (&self.secret, false),
             _ => return None,
         };
         self.reads.lock().ok()?.own |= own;

@@ -1,8 +1,9 @@
-//! Encrypts the private keys in the store, under a key that lies outside it.
+//! Encrypts the keys and secrets in the store, under a key that lies outside it.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use muster_shared::blob::Hash;
 use muster_shared::durable::{Stored, base64_bytes};
 use muster_shared::identity::random;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -12,7 +13,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sealed(#[serde(with = "base64_bytes")] Vec<u8>);
 
-pub struct Vault(LessSafeKey);
+pub struct Vault {
+    cipher: LessSafeKey,
+    fingerprint_key: [u8; 32],
+}
 
 #[derive(Serialize, Deserialize)]
 struct KeyFile {
@@ -38,15 +42,24 @@ impl Vault {
                 file
             }
         };
-        let key =
-            UnboundKey::new(&CHACHA20_POLY1305, &file.key).map_err(|_| anyhow!("{} is damaged", path.display()))?;
-        Ok(Self(LessSafeKey::new(key)))
+        Self::with_key(&file.key).with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    pub fn with_key(key: &[u8]) -> Option<Self> {
+        let cipher = LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, key).ok()?);
+        Some(Self { cipher, fingerprint_key: blake3::derive_key("muster fingerprints of secrets", key) })
+    }
+
+    /// Tells values apart, and is no help in guessing one to whoever lacks the key. `purpose` keeps uses apart.
+    pub fn fingerprint(&self, purpose: &str, value: &[u8]) -> Hash {
+        let key = blake3::keyed_hash(&self.fingerprint_key, purpose.as_bytes());
+        blake3::keyed_hash(key.as_bytes(), value).into()
     }
 
     pub fn seal(&self, secret: &[u8]) -> Result<Sealed> {
         let nonce = random::<NONCE_LEN>()?;
         let mut sealed = secret.to_vec();
-        let done = self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed);
+        let done = self.cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed);
         done.map_err(|_| anyhow!("the secret is too large"))?;
         Ok(Sealed([&nonce[..], &sealed].concat()))
     }
@@ -54,7 +67,12 @@ impl Vault {
     pub fn unseal(&self, sealed: &Sealed) -> Result<Vec<u8>> {
         let opened = sealed.0.split_first_chunk().and_then(|(nonce, ciphertext)| {
             let mut buffer = ciphertext.to_vec();
-            Some(self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut buffer).ok()?.to_vec())
+            Some(
+                self.cipher
+                    .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut buffer)
+                    .ok()?
+                    .to_vec(),
+            )
         });
         opened.context("a secret in the store does not open with this state directory's key")
     }

@@ -82,7 +82,7 @@ impl World {
         message: &str,
     ) {
         let id = self.events.last_key_value().map_or(1, |(id, _)| id + 1);
-        let message = text::clip(&text::one_line(message), 1000);
+        let message = text::clip(&text::one_line(&self.seen.mask.hide(message)), 1000);
         let subject = node.map_or(String::new(), |node| format!("{node}: "));
         tracing::info!("{subject}{message}{}", author.map_or(String::new(), |author| format!(" (by {author})")));
         self.events.insert(id, Event { id, at: now.wall, kind, author: author.cloned(), node: node.cloned(), message });

@@ -2,9 +2,11 @@
 
 mod event;
 mod machine;
+mod mask;
 mod node;
 mod presence;
 mod revision;
+mod secret;
 mod table;
 mod token;
 
@@ -21,11 +23,13 @@ use serde::{Deserialize, Serialize};
 
 pub use event::{Author, Event, EventKind};
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
+pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, is_local_interface};
 pub use presence::{Expected, Presence};
 pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
+pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
 pub use table::{Single, Table};
-pub use token::{Secret, Token};
+pub use token::Token;
 
 use crate::fleet::{Fleet, MachineId};
 use crate::store::{Store, Write};
@@ -70,6 +74,8 @@ macro_rules! format_1 {
 
 format_1!(Control, Transit, Node, Tombstone, MachineRecord, Revision, Rollout, AgentBinary, Token, Secret, Event);
 
+format_1!(NamedSecret);
+
 macro_rules! world {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
         pub struct World {
@@ -107,6 +113,7 @@ world! {
     /// By the hash of their secret.
     tokens: Table<Hash, Token>,
     secrets: Table<Hash, Secret>,
+    secret_names: Table<muster_shared::names::Name, NamedSecret>,
     events: Table<u64, Event>,
 }
 
@@ -118,6 +125,8 @@ pub struct Seen {
     /// When a node's link ended, if it did since the start.
     pub lost_at: HashMap<NodeId, Duration>,
     pub by_key: HashMap<PublicKey, NodeId>,
+    /// Of every secret in the store.
+    pub mask: Mask,
     pub visits: BTreeMap<MachineId, Visit>,
     /// Virtual addresses whose peer has just been dismissed, and until when the others leave it time to hand over.
     pub vacated: BTreeMap<std::net::IpAddr, Duration>,

@@ -11,7 +11,7 @@ use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
 use muster_shared::stamp::Stamp;
 use serde::{Deserialize, Serialize};
 
-use super::Author;
+use super::{Author, Pins, Unsealed};
 use crate::fleet::Fleet;
 
 /// Never changes once made.
@@ -25,6 +25,10 @@ pub struct Revision {
     #[serde(with = "shared_fleet")]
     pub fleet: Arc<Fleet>,
     pub agent: WantedAgent,
+    /// The versions of the named secrets that it uses.
+    pub pins: Pins,
+    #[serde(skip)]
+    pub secrets: Unsealed,
 }
 
 mod shared_fleet {

@@ -1,11 +1,10 @@
-//! Join tokens and uploaded secrets, as stored.
+//! Join tokens, as stored.
 
 use jiff::Timestamp;
 use muster_shared::names::{Hostname, Name, NodeId};
 use serde::{Deserialize, Serialize};
 
 use super::Author;
-use crate::store::vault::Sealed;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Token {
@@ -17,10 +16,4 @@ pub struct Token {
     pub needs_approval: bool,
     /// Made for one claimed machine: whoever joins with it is that node.
     pub node: Option<NodeId>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Secret {
-    pub sealed: Sealed,
-    pub added_at: Timestamp,
 }

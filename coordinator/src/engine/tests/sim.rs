@@ -74,6 +74,10 @@ pub fn binary(commit: &str, arch: &str) -> (Stamp, Blob) {
     (stamp, Blob::of(format!("{commit}/{arch}").as_bytes()))
 }
 
+fn vault() -> std::sync::Arc<crate::store::vault::Vault> {
+    crate::store::vault::Vault::with_key(&[9; 32]).unwrap().into()
+}
+
 pub fn author() -> String {
     "operator".to_owned()
 }
@@ -81,7 +85,7 @@ pub fn author() -> String {
 impl Sim {
     pub fn new() -> Self {
         let mut store = Memory::default();
-        let engine = Engine::start(World::load(&mut store).unwrap(), "one".parse().unwrap(), CA);
+        let engine = Engine::start(World::load(&mut store).unwrap(), "one".parse().unwrap(), CA, vault());
         let (puppets, jobs, contents, generations) = Default::default();
         let mut sim =
             Self { engine, store, puppets, jobs, clock: 0, started: 0, wake: None, contents, counter: 0, generations };
@@ -158,7 +162,7 @@ impl Sim {
 
     /// `kill -9`, and a new start from the store as this commit.
     pub fn restart_as(&mut self, commit: &str) {
-        self.engine = Engine::start(World::load(&mut self.store).unwrap(), commit.parse().unwrap(), CA);
+        self.engine = Engine::start(World::load(&mut self.store).unwrap(), commit.parse().unwrap(), CA, vault());
         self.started = self.clock;
         self.jobs.clear();
         self.puppets.iter_mut().for_each(|puppet| puppet.session = None);
@@ -181,7 +185,10 @@ impl Sim {
             let Source::Text(text) = source else { panic!("stories give content inline") };
             self.contents.insert(blob.hash, text);
         }
-        Proposal::Fleet(Box::new(bundle.fleet))
+        let now = self.now();
+        let upload = |(hash, text): (Hash, String)| (hash, self.engine.upload_secret(text.as_bytes(), now).unwrap());
+        let fingerprints: Vec<_> = bundle.secrets.into_iter().map(upload).collect();
+        Proposal::Fleet(Box::new(bundle.fleet.with_fingerprints(&fingerprints).unwrap()))
     }
 
     pub fn plan(&mut self, fleet: &str) -> Plan {

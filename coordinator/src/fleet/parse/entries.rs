@@ -13,10 +13,17 @@ use muster_shared::wire::MAX_RESOURCES;
 use super::reader::{Item, Table};
 use super::selector::Selectable;
 use super::sources::{Found, Sources};
-use crate::fleet::Entry;
+use crate::fleet::{Entry, SecretRef};
 
-/// The resources of one entry in the file, and the template that gives their content.
-type Parsed = Option<(Vec<Resource>, Option<String>)>;
+/// The resources of one entry in the file, and what gives their content.
+type Parsed = Option<(Vec<Resource>, Filling)>;
+
+/// Content that only the coordinator can put in.
+#[derive(Clone, Default)]
+struct Filling {
+    template: Option<String>,
+    secret: Option<SecretRef>,
+}
 
 pub fn entries(root: &Table<'_>, selectable: &Selectable<'_>, sources: &mut Sources) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
@@ -25,7 +32,7 @@ pub fn entries(root: &Table<'_>, selectable: &Selectable<'_>, sources: &mut Sour
     for (key, parse) in [("files", files as Parser), ("keepalived", keepalived), ("checks", check)] {
         for table in root.list(key).iter().filter_map(Item::table) {
             let select = selectable.selector(&table);
-            let Some((resources, template)) = parse(&table, sources) else { continue };
+            let Some((resources, filling)) = parse(&table, sources) else { continue };
             for resource in resources {
                 let place = place(&resource);
                 let rivals = by_place.entry(place.clone()).or_default();
@@ -35,7 +42,8 @@ pub fn entries(root: &Table<'_>, selectable: &Selectable<'_>, sources: &mut Sour
                     break;
                 }
                 rivals.push(entries.len());
-                entries.push(Entry { select: select.clone(), resource, template: template.clone() });
+                let Filling { template, secret } = filling.clone();
+                entries.push(Entry { select: select.clone(), resource, template, secret });
             }
             // Each node also has its hostname.
             if entries.len() >= MAX_RESOURCES {
@@ -54,13 +62,16 @@ fn place(resource: &Resource) -> ResourceKey {
     }
 }
 
-fn contents(table: &Table<'_>, sources: &mut Sources) -> Option<(Vec<Found>, Option<String>)> {
+fn contents(table: &Table<'_>, sources: &mut Sources) -> Option<(Vec<Found>, Filling)> {
     let item = table.exactly_one(&["content", "source", "template"])?;
     let only = |blob| vec![Found { suffix: String::new(), blob, executable: false }];
     Some(match item.key() {
-        "content" => (only(sources.content(&item)?), None),
-        "source" => (sources.source(&item)?, None),
-        _ => (only(Blob::of(&[])), Some(sources.template(&item)?)),
+        "template" => (only(Blob::of(&[])), Filling { template: Some(sources.template(&item)?), secret: None }),
+        _ if item.raw().is_table() => {
+            (only(Blob::of(&[])), Filling { template: None, secret: Some(sources.secret(&item)?) })
+        }
+        "content" => (only(sources.content(&item)?), Filling::default()),
+        _ => (sources.source(&item)?, Filling::default()),
     })
 }
 
@@ -89,7 +100,7 @@ fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
     let before_packages = table.read("before", |item| item.one_of(&[("packages", ())])).is_some();
     let (path, contents) = (table.require("path", "\"/etc/motd\""), contents(table, sources));
 
-    let (path, (found, template)) = (path?, contents?);
+    let (path, (found, filling)) = (path?, contents?);
     let mut resources = Vec::new();
     for Found { suffix, blob, executable } in found {
         let base = if suffix.is_empty() { path.text()? } else { path.text()?.trim_end_matches('/') };
@@ -117,7 +128,7 @@ fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
             before_packages,
         }));
     }
-    Some((resources, template))
+    Some((resources, filling))
 }
 
 fn mode(item: &Item<'_>) -> Option<u32> {
@@ -157,11 +168,11 @@ pub fn command(item: &Item<'_>) -> Option<Command> {
 
 fn keepalived(table: &Table<'_>, sources: &mut Sources) -> Parsed {
     let (on_remove, sensitive) = (on_remove(table), table.read("sensitive", Item::flag).unwrap_or(false));
-    let (found, template) = contents(table, sources)?;
+    let (found, filling) = contents(table, sources)?;
     match &found[..] {
         [Found { suffix, blob, .. }] if suffix.is_empty() => Some((
             vec![Resource::Keepalived(KeepalivedSpec { content: Some(*blob), generated: None, on_remove, sensitive })],
-            template,
+            filling,
         )),
         _ => table.get("source")?.fail("a keepalived config is one file", "deliver what it includes with [[files]]"),
     }
@@ -190,7 +201,7 @@ fn check(table: &Table<'_>, _: &mut Sources) -> Parsed {
         rise: rise.unwrap_or(2),
         fall: fall.unwrap_or(2),
     };
-    Some((vec![Resource::Check(spec)], None))
+    Some((vec![Resource::Check(spec)], Filling::default()))
 }
 
 fn http(item: &Item<'_>, status: Option<u16>) -> Option<Probe> {

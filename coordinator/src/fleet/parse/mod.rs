@@ -121,6 +121,7 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
         host,
         exec,
         templates: std::mem::take(&mut sources.templates),
+        template_secrets: std::mem::take(&mut sources.template_secrets),
     })
 }
 

@@ -11,10 +11,11 @@ use muster_shared::text;
 use muster_shared::wire::MAX_RESOURCES;
 
 use super::reader::Item;
+use crate::fleet::{SecretRef, TemplateSecrets};
 use crate::plan::template;
+use crate::world::MAX_SECRET;
 
 const MAX_TEMPLATE: u64 = 1 << 20;
-const MAX_KEY: u64 = 64 << 10;
 const MAX_DEPTH: usize = 64;
 
 /// Where the command line finds a blob's bytes.
@@ -30,6 +31,7 @@ pub struct Sources {
     pub base: PathBuf,
     pub blobs: BTreeMap<Blob, Source>,
     pub templates: BTreeMap<String, String>,
+    pub template_secrets: TemplateSecrets,
     pub secrets: BTreeMap<Hash, String>,
 }
 
@@ -116,19 +118,37 @@ impl Sources {
             if let Err(error) = template::check(name, &text) {
                 return item.fail(error, "");
             }
+            template::note_secrets(&text, &mut self.template_secrets);
             self.templates.insert(name.to_owned(), text);
         }
         Some(name.to_owned())
     }
 
-    pub fn private_key(&mut self, item: &Item<'_>) -> Option<Hash> {
-        let key = format!("{}\n", self.text(item, MAX_KEY)?.trim());
-        if !key.contains("PRIVATE KEY-----") {
-            return item.fail("this file is not a private SSH key", "name the key's private half, without \".pub\"");
+    /// `{ secret = "name" }`, or the path of a text file. A file of one line loses the line's end.
+    pub fn secret(&mut self, item: &Item<'_>) -> Option<SecretRef> {
+        self.secret_from(item, |text| match text.trim_end_matches('\n') {
+            "" => item.fail("this file is empty", ""),
+            line if !line.contains('\n') => Some(line.to_owned()),
+            _ => Some(text.to_owned()),
+        })
+    }
+
+    /// Like [`Self::secret`]. `extract` gives the secret in a file's text, or notes an error.
+    pub fn secret_from(&mut self, item: &Item<'_>, extract: impl FnOnce(&str) -> Option<String>) -> Option<SecretRef> {
+        if item.raw().is_table() {
+            return item.table()?.require("secret", "\"name\"")?.parse().map(SecretRef::Named);
         }
-        let hash = Hash::of(key.as_bytes());
-        self.secrets.insert(hash, key);
-        Some(hash)
+        let secret = extract(&self.text(item, MAX_SECRET as u64)?)?;
+        let hash = Hash::of(secret.as_bytes());
+        self.secrets.insert(hash, secret);
+        Some(SecretRef::Uploaded(hash))
+    }
+
+    pub fn private_key(&mut self, item: &Item<'_>) -> Option<SecretRef> {
+        self.secret_from(item, |key| match key.contains("PRIVATE KEY-----") {
+            true => Some(format!("{}\n", key.trim())),
+            false => item.fail("this file is not a private SSH key", "name the key's private half, without \".pub\""),
+        })
     }
 }
 
