@@ -63,6 +63,11 @@ impl Process {
         self
     }
 
+    /// For a caller that waits by itself.
+    pub fn into_command(self) -> Command {
+        self.command
+    }
+
     /// Standard output and error together. Any status but 0 is an error that quotes them.
     pub fn run(self) -> Result<String> {
         let Self { mut command, timeout, withhold_output, kill_leftovers } = self;

@@ -25,7 +25,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep_until;
 
-use self::drift::Watcher;
+pub use self::drift::Watcher;
 use self::group::Group;
 use self::ledger::Ledger;
 use self::pass::Report;
@@ -146,7 +146,10 @@ impl Reconciler {
         Ok(reconciler)
     }
 
-    fn take(&mut self, target: Target) {
+    fn take(&mut self, mut target: Target) {
+        if target.mode == Mode::Rescue {
+            target.mode = Mode::Enforce;
+        }
         let resources = if target.mode == Mode::LetGo { &[] } else { &*target.resources };
         self.unproven |= self.checks.set(resources);
         self.vrrp.aim(resources, target.mode);

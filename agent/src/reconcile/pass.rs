@@ -63,7 +63,7 @@ pub fn run(machine: &Machine, ledger: &Ledger, watcher: &Watcher, group: &Group,
         member.kinds().flat_map(Kind::paths).for_each(|path| watcher.watch(&machine.layout, member.key, path));
     }
     match group.mode {
-        Mode::Enforce => pass.enforce(attempt),
+        Mode::Enforce | Mode::Rescue => pass.enforce(attempt),
         Mode::Observe => pass.observe(),
         Mode::LetGo => {
             let forget = |key: &&str| machine.files.let_go_of_all().and_then(|()| ledger.forget(key)).err();

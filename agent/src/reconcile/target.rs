@@ -23,6 +23,8 @@ pub struct Target {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Enforce,
+    /// Enforce a state that is to bring the link back, so no step waits long for another.
+    Rescue,
     /// Report how the machine differs, and change nothing.
     Observe,
     /// Leave the machine as it is, and forget everything that Muster owned on it.
