@@ -1,6 +1,7 @@
 //! Cloud accounts, and the pools whose machines they make.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::time::Duration;
 
 use muster_shared::names::{Endpoint, Name};
@@ -16,6 +17,16 @@ pub enum Cloud {
     Ibm,
 }
 
+impl fmt::Display for Cloud {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Hetzner => "Hetzner",
+            Self::Cloudscale => "cloudscale",
+            Self::Ibm => "IBM Cloud",
+        })
+    }
+}
+
 /// A `[providers.NAME]` that is a cloud.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Account {
@@ -29,6 +40,8 @@ pub struct Account {
     pub vip_credentials: Option<SecretRef>,
     pub poll_interval: Duration,
     pub ready_timeout: Duration,
+    /// How long a machine is given to shut down before it is powered off.
+    pub shutdown_timeout: Duration,
     /// Where its machines find the coordinator, if not at the advertised addresses.
     pub join_address: Option<Endpoint>,
 }
@@ -64,4 +77,6 @@ pub struct Shape {
     pub domain: Option<String>,
     pub local_disk: bool,
     pub hourly: bool,
+    /// In Mbit/s.
+    pub port_speed: Option<u32>,
 }

@@ -1,5 +1,6 @@
 //! From a fleet file and the files that it names to a [`Bundle`], or to a list of what is wrong.
 
+mod cloud;
 mod entries;
 mod findings;
 mod host;

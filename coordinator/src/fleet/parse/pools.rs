@@ -8,11 +8,20 @@ use muster_shared::names::{Account, Endpoint, Hostname, Name};
 use super::findings::closest;
 use super::reader::{Item, Table};
 use super::sources::Sources;
-use super::{rollout, vars};
+use super::{cloud, rollout, vars};
+use crate::fleet::cloud::{Cloud, CloudPool};
 use crate::fleet::{Access, Machine, MachineId, Pattern, Policy, Pool, Rack, Slots};
 use crate::providers::ssh::Jump;
 
 const MAX_POOLS: usize = 1000;
+
+enum Provider {
+    /// What its machines have in common. Each fills in its own address.
+    Static(Access),
+    Cloud(cloud::Provider),
+    /// Its error is noted, and it cannot be told which keys its pools may have.
+    Invalid,
+}
 
 /// What one pool may not share with another.
 #[derive(Default)]
@@ -24,7 +33,15 @@ struct Taken {
 
 pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeMap<Name, Pool> {
     let providers = root.named("providers");
-    let providers = providers.iter().filter_map(|item| Some((name(item)?, provider(item, sources)?))).collect();
+    let providers: BTreeMap<_, _> = providers
+        .iter()
+        .filter_map(|item| {
+            let name = name(item)?;
+            let provider = provider(item, &name, sources).unwrap_or(Provider::Invalid);
+            Some((name, provider))
+        })
+        .collect();
+    let domain = root.get("domain").and_then(|item| item.raw().as_str()).map(str::trim);
     let items = root.named("pools");
     if let Some(excess) = items.get(MAX_POOLS) {
         excess.reject(format!("a fleet can have {MAX_POOLS} pools at most"), "");
@@ -34,18 +51,45 @@ pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeM
     let mut pools = BTreeMap::new();
     for item in &items {
         let (Some(name), Some(table)) = (name(item), item.table()) else { continue };
-        let rack = rack(&table, &name, &providers, &mut taken);
+        let control_plane = table.read("control_plane", Item::flag).unwrap_or(false);
+        let (rack, cloud) = match provider_of(&table, &providers) {
+            Some((provider, Provider::Static(common))) => (rack(&table, &name, provider, common, &mut taken), None),
+            Some((_, Provider::Cloud(provider))) => {
+                let context = cloud::Context { pool: &name, control_plane, domain };
+                (None, cloud::pool(&table, provider, &context, sources))
+            }
+            Some((_, Provider::Invalid)) => {
+                cloud::overlook_pool(&table);
+                (None, None)
+            }
+            None => (None, None),
+        };
+        let hostname = match table.get("hostname") {
+            Some(item) => item
+                .text()
+                .and_then(|text| Pattern::new(text).map_or_else(|error| item.fail(error, ""), Some))
+                .map(|pattern| (item, pattern)),
+            None => cloud.as_ref().map(|_| (item.clone(), Pattern::fallback())),
+        };
+        let hostname = hostname
+            .and_then(|(item, given)| pattern(&item, given, &name, (rack.as_ref(), cloud.as_ref()), &mut taken));
+        let protect = table.read("protect", |item| match item.flag()? {
+            false if control_plane => {
+                item.fail("a control plane is always protected", "remove `protect`, or `control_plane`")
+            }
+            protect => Some(protect),
+        });
         let own_policy = table.read("rollout", Item::table);
         let mut rollout = own_policy.as_ref().map_or_else(|| policy.clone(), |own| rollout::policy(own, policy));
         rollout.max_unavailable = table.read("max_unavailable", rollout::share).or(rollout.max_unavailable);
         let pool = Pool {
-            hostname: table.read("hostname", |item| pattern(item, &name, rack.as_ref(), &mut taken)),
+            hostname,
             rack,
-            cloud: None,
+            cloud,
             tags: tags(&table),
             vars: vars(&table),
             enforce: table.read("enforce", Item::flag).unwrap_or(true),
-            protect: table.read("protect", Item::flag).unwrap_or(false),
+            protect: protect.unwrap_or(control_plane),
             renamed_from: table.read("renamed_from", |item| match item.parse::<Name>()? {
                 old if items.iter().any(|pool| pool.key() == old.as_str()) || !taken.old_names.insert(old.clone()) => {
                     item.fail(format!("pool {old} is still in this file, or was renamed twice"), "")
@@ -68,12 +112,28 @@ pub fn tags(table: &Table<'_>) -> BTreeSet<Name> {
     table.get("tags").map(|item| item.set(Item::parse)).unwrap_or_default()
 }
 
-/// What a provider's machines have in common. Each fills in its own address.
-fn provider(item: &Item<'_>, sources: &mut Sources) -> Option<Access> {
+fn provider(item: &Item<'_>, name: &Name, sources: &mut Sources) -> Option<Provider> {
     let table = item.table()?;
-    table.require("kind", "\"static\"").and_then(|kind| kind.one_of(&[("static", ())]));
+    let kinds = [
+        ("static", None),
+        ("hetzner", Some(Cloud::Hetzner)),
+        ("cloudscale", Some(Cloud::Cloudscale)),
+        ("ibm", Some(Cloud::Ibm)),
+    ];
+    Some(match table.require("kind", "\"static\"").and_then(|kind| kind.one_of(&kinds)) {
+        Some(None) => Provider::Static(access(&table, sources)),
+        Some(Some(cloud)) => Provider::Cloud(cloud::provider(&table, name, cloud, sources)),
+        None => {
+            cloud::overlook_provider(&table);
+            Provider::Invalid
+        }
+    })
+}
+
+/// How to log in, with no address yet.
+pub fn access(table: &Table<'_>, sources: &mut Sources) -> Access {
     let bootstrap_key = table.require("bootstrap_key", "\"path/to/private-key\"");
-    Some(Access {
+    Access {
         host: String::new(),
         port: table.read("port", |item| item.number(1..=u16::MAX)).unwrap_or(22),
         user: table.read("user", user).unwrap_or_else(|| "root".to_owned()),
@@ -83,7 +143,7 @@ fn provider(item: &Item<'_>, sources: &mut Sources) -> Option<Access> {
         bootstrap_key: bootstrap_key.and_then(|item| sources.private_key(&item)),
         authorized_keys_path: table.read("authorized_keys_path", |item| item.text().map(str::to_owned)),
         join_address: table.read("join_address", Item::parse),
-    })
+    }
 }
 
 fn user(item: &Item<'_>) -> Option<String> {
@@ -101,7 +161,7 @@ fn host_key(item: &Item<'_>) -> Option<String> {
     })
 }
 
-fn rack(table: &Table<'_>, pool: &Name, providers: &BTreeMap<Name, Access>, taken: &mut Taken) -> Option<Rack> {
+fn provider_of<'a>(table: &Table<'_>, providers: &'a BTreeMap<Name, Provider>) -> Option<(&'a Name, &'a Provider)> {
     let (provider, size, listed) = (table.get("provider"), table.get("size"), table.get("machines"));
     let Some(item) = provider else {
         let stray = size.or(listed)?;
@@ -109,11 +169,14 @@ fn rack(table: &Table<'_>, pool: &Name, providers: &BTreeMap<Name, Access>, take
         return stray.fail(format!("`{}` needs a provider", stray.key()), help);
     };
     let provider: Name = item.parse()?;
-    let Some(common) = providers.get(&provider) else {
+    providers.get_key_value(&provider).or_else(|| {
+        cloud::overlook_pool(table);
         let help = closest(provider.as_str(), providers.keys().map(Name::as_str));
-        return item
-            .fail(format!("there is no provider {provider}"), help.unwrap_or(format!("add [providers.{provider}]")));
-    };
+        item.fail(format!("there is no provider {provider}"), help.unwrap_or(format!("add [providers.{provider}]")))
+    })
+}
+
+fn rack(table: &Table<'_>, pool: &Name, provider: &Name, common: &Access, taken: &mut Taken) -> Option<Rack> {
     let mut machines = Vec::new();
     for item in table.require("machines", "[\"192.0.2.11\"]")?.list() {
         let Some(machine) = machine(&item, common) else { continue };
@@ -125,14 +188,14 @@ fn rack(table: &Table<'_>, pool: &Name, providers: &BTreeMap<Name, Access>, take
         }
         machines.push(machine);
     }
-    let size = size.and_then(|item| {
+    let size = table.read("size", |item| {
         let size = item.number(0..=1_000_000)?;
         if size > machines.len() {
             item.warn(format!("pool {pool} lists only {} machines", machines.len()), "add machines, or lower the size");
         }
         Some(size)
     });
-    Some(Rack { provider, size: size.unwrap_or(machines.len()), machines })
+    Some(Rack { provider: provider.clone(), size: size.unwrap_or(machines.len()), machines })
 }
 
 fn machine(item: &Item<'_>, common: &Access) -> Option<Machine> {
@@ -160,14 +223,20 @@ fn machine(item: &Item<'_>, common: &Access) -> Option<Machine> {
     Some(machine)
 }
 
-fn pattern(item: &Item<'_>, pool: &Name, rack: Option<&Rack>, taken: &mut Taken) -> Option<Pattern> {
-    let pattern = Pattern::new(item.text()?).map_or_else(|error| item.fail(error, ""), Some)?;
+fn pattern(
+    item: &Item<'_>,
+    pattern: Pattern,
+    pool: &Name,
+    (rack, cloud): (Option<&Rack>, Option<&CloudPool>),
+    taken: &mut Taken,
+) -> Option<Pattern> {
     if !pattern.uses("{index}") && !pattern.uses("{serial}") && rack.is_none_or(|rack| rack.size > 1) {
         return item.fail("every node of this pool would get the same name", "add {index}, like \"web-{index}\"");
     }
-    let zones: BTreeSet<_> = match rack {
-        Some(rack) => rack.machines.iter().map(|machine| machine.zone.as_ref()).collect(),
-        None => [None].into(),
+    let zones: BTreeSet<_> = match (rack, cloud) {
+        (Some(rack), _) => rack.machines.iter().map(|machine| machine.zone.as_ref()).collect(),
+        (_, Some(cloud)) => cloud.zones.iter().map(Some).collect(),
+        _ => [None].into(),
     };
     for zone in zones {
         if zone.is_none() && pattern.uses("{zone}") {

@@ -1,13 +1,28 @@
 //! Thin clients for the clouds. The lifecycle of a machine is the planner's, and the same for all of them.
 
+mod client;
+mod cloudscale;
+mod hetzner;
+mod http;
+mod ibm;
+mod marker;
+mod pace;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use muster_shared::names::{Hostname, Name, NodeId};
+use muster_shared::text;
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::cloud::{Cloud, Shape};
+pub use crate::fleet::cloud::{Account, Cloud, CloudPool, Shape};
+pub use client::Client;
+pub use http::is_loopback;
+
+const MAX_PAGES: usize = 1000;
+
+type Result<T, E = CloudError> = std::result::Result<T, E>;
 
 /// Names a server for good: `hcloud://123`, `cloudscale://UUID` or `ibmcloud://123`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,7 +98,70 @@ pub enum CloudError {
     Unknown(String),
 }
 
+/// What is at a provider ID.
+enum Found {
+    Ours(Server),
+    Foreign,
+    Gone,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stop {
+    ShutDown,
+    PowerOff,
+    Delete,
+}
+
+/// An anti-affinity group of Muster's own.
+struct Group {
+    id: String,
+    name: String,
+    members: usize,
+}
+
+/// Anyone's floating IP.
+struct Address {
+    ip: FloatingIp,
+    name: Option<String>,
+    /// What IBM Cloud cancels it by.
+    billing_item: Option<i64>,
+}
+
+impl From<Option<Server>> for Found {
+    fn from(ours: Option<Server>) -> Self {
+        ours.map_or(Self::Foreign, Self::Ours)
+    }
+}
+
+impl ServerState {
+    fn busy(word: &str) -> Self {
+        Self::Busy(text::clip(&text::one_line(word), 60))
+    }
+}
+
+impl CloudError {
+    fn passing(why: String) -> Self {
+        Self::Passing { why, retry_after: None }
+    }
+
+    /// Whatever became of a step before it, the order itself was not sent.
+    fn before_the_order(self) -> Self {
+        match self {
+            Self::Unknown(why) => Self::passing(why),
+            other => other,
+        }
+    }
+}
+
+/// `lpg` for `lpg1`, and `dal` for `dal13`.
+fn region_of(zone: &str) -> String {
+    zone.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned()
+}
+
 impl ProviderId {
+    fn new(cloud: Cloud, id: impl fmt::Display) -> Option<Self> {
+        format!("{}://{id}", scheme(cloud)).try_into().ok()
+    }
     pub fn id(&self) -> &str {
         &self.id
     }
