@@ -9,8 +9,8 @@ use muster_shared::blob::Hash;
 const CACHE: &str = "/var/cache/muster-lab";
 const SUITE: &str = "bookworm";
 /// tcsh stands for login shells that are not POSIX.
-const PACKAGES: &str = "ca-certificates,curl,dbus,haproxy,hostname,iproute2,iputils-ping,keepalived,nftables,\
-                        openssh-server,procps,python3,sudo,systemd,systemd-sysv,tcsh";
+const PACKAGES: &str = "ca-certificates,createrepo-c,curl,dbus,dnf,dnf-plugins-core,haproxy,hostname,iproute2,\
+                        iputils-ping,keepalived,nftables,openssh-server,procps,python3,rpm,sudo,systemd,systemd-sysv,tcsh";
 
 /// Builds it once for each list of packages, which takes a minute or two.
 pub fn get_or_build() -> PathBuf {
