@@ -15,10 +15,11 @@ use muster_shared::text::{printable, roughly};
 use muster_shared::token::JoinToken;
 
 use crate::control::{self, Ask};
+use crate::exports::cli::Export;
 use crate::launcher::{self, child, contract};
 use crate::layout::Layout;
 use crate::lock::Lock;
-use crate::{daemon, install, membership, pause, status, uninstall};
+use crate::{daemon, exports, install, membership, pause, status, uninstall};
 
 pub const JOIN_VARIABLE: &str = "MUSTER_JOIN";
 const MAX_TOKEN_FILE: u64 = 16 << 10;
@@ -72,6 +73,9 @@ enum Command {
     },
     /// End a pause
     Resume,
+    /// Publish records for other nodes
+    #[command(subcommand)]
+    Export(Export),
 }
 
 #[derive(Args)]
@@ -152,12 +156,16 @@ fn dispatch(stamp: Stamp) -> Result<ExitCode> {
             control::ask(&layout, Ask::Reload).context("the pause is stored, but the agent has not taken it up")?;
             format!("Paused for {}: the agent reports, and changes nothing until then.", roughly(length))
         }
+        Command::Export(export) => exports::cli::run(&layout, export)?,
         Command::Resume => {
             let was_paused = pause::end(&layout)?;
             control::ask(&layout, Ask::Reload)?;
             if was_paused { "Resumed." } else { "The agent was not paused." }.to_owned()
         }
     };
+    if said.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
     match writeln!(io::stdout(), "{said}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
         _ => Ok(ExitCode::SUCCESS),

@@ -27,9 +27,21 @@ pub enum Ask {
     Status,
     /// A pause or a token has been stored. Take it up, and then give the status.
     Reload,
+    /// The node's own exports have changed.
+    Exports,
 }
 
-#[derive(Serialize, Deserialize)]
+impl Ask {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Status => "status\n",
+            Self::Reload => "reload\n",
+            Self::Exports => "exports\n",
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct Answer {
     pub text: String,
     pub json: serde_json::Value,
@@ -46,7 +58,7 @@ pub fn ask(layout: &Layout, ask: Ask) -> Result<Option<Answer>> {
     use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, PermissionDenied, UnexpectedEof};
     let answer = at_socket(layout, |path| UnixStream::connect(path)).and_then(|mut stream| {
         stream.set_read_timeout(Some(PATIENCE))?;
-        stream.write_all(if ask == Ask::Reload { b"reload\n" } else { b"status\n" })?;
+        stream.write_all(ask.word().as_bytes())?;
         Ok(serde_json::from_reader(io::BufReader::new(stream))?)
     });
     match answer {
@@ -90,7 +102,8 @@ pub async fn serve(
         let exchange = async {
             let mut word = String::new();
             BufReader::new((&mut stream).take(64)).read_line(&mut word).await?;
-            let answer = answer(if word == "reload\n" { Ask::Reload } else { Ask::Status }).await;
+            let ask = [Ask::Reload, Ask::Exports].into_iter().find(|ask| ask.word() == word);
+            let answer = answer(ask.unwrap_or(Ask::Status)).await;
             stream.write_all(&serde_json::to_vec(&answer)?).await
         };
         // The one who asked sees any failure.

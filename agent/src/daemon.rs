@@ -94,6 +94,10 @@ async fn serve(layout: Layout, stamp: Stamp, tether: &Tether, standing: Standing
     let upgrader =
         Upgrader::new(layout.clone(), stamp.clone(), (tether, standing), wished, link_state.clone(), reports.clone());
     let answer = async |ask| {
+        if ask == Ask::Exports {
+            let _ = events.send(Event::OwnExports).await;
+            return control::Answer::default();
+        }
         if ask == Ask::Reload {
             let (done, wait) = oneshot::channel();
             let _ = events.send(Event::Reload(done)).await;

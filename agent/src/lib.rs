@@ -1,9 +1,11 @@
 //! The agent: it receives a desired state, compares the machine with it, applies the difference and reports.
 
 pub mod blobs;
+mod capture;
 pub mod cli;
 pub mod control;
 mod daemon;
+mod exports;
 pub mod facts;
 mod floating;
 mod health;
@@ -23,6 +25,7 @@ mod status;
 mod steward;
 mod supply;
 mod survey;
+mod tasks;
 mod uninstall;
 mod upgrade;
 mod vrrp;

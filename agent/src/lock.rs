@@ -25,10 +25,17 @@ impl Lock {
         Self::take(layout, "agent.lock")
     }
 
+    /// Programs that export side by side wait their turn.
+    pub fn exports(layout: &Layout) -> Result<Self> {
+        let path = layout.state("exports.lock");
+        let locked = open(&path).and_then(|file| file.lock().map(|()| Self { _file: file }));
+        locked.with_context(|| format!("cannot lock {}", path.display()))
+    }
+
     fn take(layout: &Layout, name: &str) -> Result<Self> {
         let path = layout.state(name);
         let failed = || format!("cannot lock {}", path.display());
-        let file = File::options().append(true).create(true).open(&path).with_context(failed)?;
+        let file = open(&path).with_context(failed)?;
         let deadline = Instant::now() + PATIENCE;
         loop {
             match file.try_lock() {
@@ -41,4 +48,8 @@ impl Lock {
             }
         }
     }
+}
+
+fn open(path: &std::path::Path) -> std::io::Result<File> {
+    File::options().append(true).create(true).open(path)
 }

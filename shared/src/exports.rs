@@ -43,6 +43,10 @@ impl ExportSpec {
     pub fn key(&self) -> ResourceKey {
         format!("export:{}/{}", self.kind, self.name)
     }
+
+    pub fn record(&self, value: String) -> Record {
+        Record { kind: self.kind.clone(), name: self.name.clone(), value }
+    }
 }
 
 impl Record {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use muster_shared::blob::{self, Blob, Hash};
 use muster_shared::desired::{Desired, FileSpec, Generation, Header, Release, Resource};
+use muster_shared::exports::Record;
 use muster_shared::identity::{PublicKey, fingerprint};
 use muster_shared::names::NodeId;
 use muster_shared::report::{Status, Upgrade};
@@ -45,6 +46,7 @@ pub struct Script {
     /// The blob and offset of each `FetchPacked`.
     pub fetches: Vec<(Hash, u64)>,
     pub statuses: Vec<Status>,
+    pub exports: Vec<Vec<Record>>,
     /// Of the latest session.
     pub upgrade: Option<Upgrade>,
     /// The reasons with which agents closed connections.
@@ -288,6 +290,7 @@ async fn converse(shared: &Shared, greeting: Greeting, mut send: SendStream, mut
         match message {
             Message::Confirm(number) => outbox.send(Message::Confirmed(number).encode()?)?,
             Message::Status(status) => shared.script().statuses.push(status),
+            Message::Exports(set) => shared.script().exports.push(set),
             Message::Upgrade(upgrade) => shared.script().upgrade = Some(upgrade),
             _ => {}
         }

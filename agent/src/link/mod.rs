@@ -15,9 +15,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use muster_shared::blob::Hash;
 use muster_shared::desired::{Desired, Header};
+use muster_shared::exports;
 use muster_shared::names::NodeId;
 use muster_shared::report::{Facts, Received, Sample, Status, Upgrade};
 use muster_shared::stamp::Stamp;
+use muster_shared::task::Task;
 use muster_shared::text::one_line;
 use muster_shared::wire::{Greeting, Message, Welcome};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -45,6 +47,8 @@ pub struct Reports {
     pub upgrade: Upgrade,
     pub sample: Sample,
     pub status: Arc<Status>,
+    /// `None` until the whole set is known.
+    pub exports: Option<Arc<[exports::Record]>>,
     /// Counts the coordinator's retries, each of which is owed a status.
     pub retries: u64,
     /// See [`Greeting::holds`].
@@ -63,6 +67,13 @@ pub enum Event {
     Breakdown(String),
     /// The pause may have changed. The answer comes once it is in force.
     Reload(oneshot::Sender<()>),
+    /// `muster-agent export` has stored a change.
+    OwnExports,
+    ExportsRefused(String),
+    /// With its number, and the way back into the session that brought it.
+    Task(u64, Task, mpsc::Sender<Message>),
+    /// With the boot ID to leave behind.
+    Reboot(String),
 }
 
 #[derive(Clone)]

@@ -41,12 +41,13 @@ pub async fn converse(
     events: &mpsc::Sender<Event>,
 ) -> anyhow::Error {
     let awaited = Awaited::default();
-    let listening = listen(reader, node, events, &awaited);
+    let (answers, answered) = mpsc::channel(1);
+    let listening = listen(reader, node, events, answers, &awaited);
     tokio::pin!(listening);
     tokio::select! {
         biased;
         Err(error) = &mut listening => error,
-        Err(error) = speak(writer, reports, flushes, &awaited) => {
+        Err(error) = speak(writer, reports, flushes, answered, &awaited) => {
             // A coordinator that has stopped reading may have said why.
             match tokio::time::timeout(std::time::Duration::from_secs(1), listening).await {
                 Ok(Err(said)) => said,
@@ -60,6 +61,7 @@ async fn listen(
     mut reader: Reader,
     node: NodeId,
     events: &mpsc::Sender<Event>,
+    answers: mpsc::Sender<Message>,
     awaited: &Awaited,
 ) -> Result<Infallible> {
     let mut assembler = Assembler::default();
@@ -70,6 +72,9 @@ async fn listen(
                 None
             }
             Message::Retry => Some(Event::Retry),
+            Message::ExportsRefused(reason) => Some(Event::ExportsRefused(reason)),
+            Message::Task((number, task)) => Some(Event::Task(number, task, answers.clone())),
+            Message::Reboot(boot_id) => Some(Event::Reboot(boot_id)),
             Message::Dismissed(_) | Message::Refused(_) => return Err(unwanted(message)),
             part => assembler.push(part)?.map(|desired| Event::Desired(node.clone(), Box::new(desired))),
         };
@@ -84,13 +89,15 @@ async fn speak(
     mut writer: Writer,
     mut reports: watch::Receiver<Reports>,
     mut flushes: mpsc::Receiver<oneshot::Sender<()>>,
+    mut answered: mpsc::Receiver<Message>,
     awaited: &Awaited,
 ) -> Result<Infallible> {
-    let (mut sent, mut flush, mut number) = (None, None, 0);
+    let (mut sent, mut flush, mut answer, mut number) = (None, None, None, 0);
     loop {
         let latest = reports.borrow_and_update().clone();
         let mut messages = news(sent.as_ref(), &latest);
         sent = Some(latest);
+        messages.extend(answer.take());
         if let Some(done) = flush.take() {
             number += 1;
             awaited.borrow_mut().insert(number, done);
@@ -102,6 +109,7 @@ async fn speak(
         tokio::select! {
             changed = reports.changed() => changed?,
             Some(done) = flushes.recv() => flush = Some(done),
+            Some(message) = answered.recv() => answer = Some(message),
         }
     }
 }
@@ -113,6 +121,10 @@ fn news(sent: Option<&Reports>, now: &Reports) -> Vec<Message> {
         differs(|a, b| a.facts == b.facts).then(|| Message::Facts(now.facts.clone())),
         differs(|a, b| a.upgrade == b.upgrade).then(|| Message::Upgrade(now.upgrade.clone())),
         differs(|a, b| a.sample == b.sample).then(|| Message::Sample(now.sample.clone())),
+        now.exports
+            .as_ref()
+            .filter(|_| differs(|a, b| a.exports == b.exports))
+            .map(|set| Message::Exports(set.to_vec())),
         differs(|a, b| a.retries == b.retries && a.status == b.status).then(|| Message::Status((*now.status).clone())),
     ]
     .into_iter()
@@ -122,6 +134,8 @@ fn news(sent: Option<&Reports>, now: &Reports) -> Vec<Message> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
 
     #[test]
@@ -132,5 +146,8 @@ mod tests {
         assert_eq!(kinds(None, &first), [30, 33, 31, 32]);
         assert!(kinds(Some(&first), &first).is_empty());
         assert_eq!(kinds(Some(&first), &Reports { retries: 1, ..first.clone() }), [32]);
+        let exporting = Reports { exports: Some(Arc::default()), ..first.clone() };
+        assert_eq!(kinds(None, &exporting), [30, 33, 31, 34, 32]);
+        assert_eq!(kinds(Some(&first), &exporting), [34]);
     }
 }

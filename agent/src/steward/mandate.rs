@@ -255,8 +255,8 @@ mod tests {
         let json = String::from_utf8(confirmed(&desired).to_json().unwrap()).unwrap();
         assert_eq!(Mandate::from_json(json.as_bytes()).unwrap(), confirmed(&desired));
 
-        let read = Mandate::from_json(json.replace(r#"{"hostname":"#, r#"{"sysctl":"#).as_bytes()).unwrap();
-        assert_eq!(*read.in_force(), [Resource::Unknown { key: "hostname".into(), kind: "sysctl".into() }]);
+        let read = Mandate::from_json(json.replace(r#"{"hostname":"#, r#"{"later":"#).as_bytes()).unwrap();
+        assert_eq!(*read.in_force(), [Resource::Unknown { key: "hostname".into(), kind: "later".into() }]);
         assert!(!read.is_understood());
         assert_eq!(after(Some(&read), &desired).stage(), Some(Stage::Trying));
     }

@@ -24,6 +24,7 @@ pub use self::mandate::Mandate;
 use self::probe::Question;
 use self::trial::{Seen, Stage, Step};
 use crate::blobs::Blobs;
+use crate::exports::Exports;
 use crate::layout::Layout;
 use crate::link::{Event, LinkState, Reports};
 use crate::membership::{Departure, Identity};
@@ -31,6 +32,7 @@ use crate::pause;
 use crate::reconcile::{Mode, Outcome, Target};
 use crate::record::Record;
 use crate::survey::Survey;
+use crate::tasks::Tasks;
 use crate::upgrade::Wish;
 
 /// A pause ends by the wall clock, which may be set while a timer runs.
@@ -57,6 +59,8 @@ pub struct Steward {
     blobs: Blobs,
     wiring: Wiring,
     custody: Custody,
+    exports: Exports,
+    tasks: Tasks,
     paused_until: Option<u64>,
     departure: Option<Departure>,
     departed: Option<oneshot::Sender<()>>,
@@ -75,6 +79,8 @@ impl Steward {
         let custody = Custody::open(layout.clone(), blobs.clone());
         let (paused_until, departure) = (pause::until(&layout), Departure::read(&layout).ok().flatten());
         let mut steward = Self {
+            exports: Exports::new(&layout),
+            tasks: Tasks::new(&layout),
             layout,
             blobs,
             wiring,
@@ -91,6 +97,7 @@ impl Steward {
             steward.custody.abandon();
         }
         steward.aim(false);
+        steward.gather();
         steward.publish();
         steward
     }
@@ -103,7 +110,8 @@ impl Steward {
     pub async fn run(mut self) -> Result<Infallible> {
         let mut answer = None;
         loop {
-            let timers = [self.watch_pause(), self.judge(answer.take()), self.depart(), self.custody.retry_at];
+            let timers =
+                [self.watch_pause(), self.judge(answer.take()), self.depart(), self.gather(), self.custody.retry_at];
             self.publish();
             self.collect();
             let timer = timers.into_iter().flatten().min();
@@ -113,6 +121,7 @@ impl Steward {
                 answered = self.wiring.answers.recv() => answer = answered,
                 event = self.wiring.events.recv() => self.handle(event.context("the link has ended")?).await,
                 changed = self.wiring.link.changed() => changed?,
+                () = self.exports.changed() => {}
                 () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {
                     if self.custody.retry_at.is_some_and(|at| at <= Instant::now()) && self.custody.catch_up().await {
                         self.aim(false);
@@ -144,6 +153,10 @@ impl Steward {
                 (self.departure, self.departed) = (Some(departure), Some(done));
                 self.aim(true);
             }
+            Event::OwnExports => self.exports.reload(),
+            Event::ExportsRefused(reason) => self.exports.note_refusal(&reason),
+            Event::Task(number, task, answers) => self.tasks.start(number, task, answers),
+            Event::Reboot(leave) => self.tasks.reboot(&leave, &self.wiring.reports.borrow().facts.boot_id),
             Event::Breakdown(cause) => self.breakdown = Some(cause),
             Event::Reload(done) => {
                 self.set_pause(pause::until(&self.layout));
@@ -165,8 +178,17 @@ impl Steward {
         };
         let mode = if mode == Mode::Enforce && self.paused_until.is_some() { Mode::Observe } else { mode };
         let unconfirmed = self.custody.mandate.as_ref().map(|mandate| mandate.unconfirmed.clone()).unwrap_or_default();
+        self.exports.aim(&resources, retry);
         self.serial += 1;
         self.wiring.targets.send_replace(Some(Target { serial: self.serial, resources, unconfirmed, mode, retry }));
+    }
+
+    fn gather(&mut self) -> Option<Instant> {
+        let outcome = self.wiring.outcomes.borrow();
+        if outcome.serial == self.serial && outcome.applied {
+            self.exports.note_applied(outcome.changed);
+        }
+        self.exports.advance(Instant::now())
     }
 
     fn set_pause(&mut self, until: Option<u64>) {
@@ -247,6 +269,7 @@ impl Steward {
         let is_current = outcome.serial == self.serial;
         let mut busy =
             if is_current { outcome.busy.clone() } else { Some("comparing the machine with its desired state".into()) };
+        busy = busy.or_else(|| self.exports.busy());
         let mut failure = self.custody.failure.clone();
         let mut is_settled = is_current && (outcome.applied || self.serial == 0);
         if let Some(mandate) = mandate
@@ -268,7 +291,8 @@ impl Steward {
         // Before the status, so that the coordinator never pairs a new hostname's verdict with the old name.
         self.wiring.survey.follow(&outcome);
 
-        let Outcome { resources, checks, vrrp, backends, .. } = outcome;
+        let Outcome { mut resources, checks, vrrp, backends, .. } = outcome;
+        resources.extend(self.exports.statuses());
         let failure = failure.map(|failure| clip(&failure, MAX_MESSAGE));
         let status = Status {
             about: self.custody.about(),
@@ -282,7 +306,9 @@ impl Steward {
         };
         let holds = mandate.filter(|mandate| mandate.is_understood()).map(Mandate::received);
         self.wiring.reports.send_if_modified(|reports| {
-            let is_news = *reports.status != status || reports.retries != self.retries;
+            let exports = self.exports.published().filter(|_| self.departure.is_none());
+            let is_news = *reports.status != status || reports.retries != self.retries || reports.exports != exports;
+            reports.exports = exports;
             (reports.status, reports.retries, reports.holds) = (Arc::new(status), self.retries, holds);
             reports.header = mandate.map(|mandate| mandate.header.clone());
             is_news

@@ -10,7 +10,7 @@ use muster_shared::identity::PublicKey;
 use muster_shared::names::NodeId;
 use muster_shared::wire::{self, Greeting, Message};
 use quinn::{ConnectionError, RecvStream, SendStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use super::{Links, Peer, conclude};
 use crate::engine::{Admission, Engine, Report};
@@ -45,11 +45,12 @@ pub(super) async fn run(
     };
 
     let node = welcome.node.clone();
+    let (outbox, queued) = mpsc::channel(1);
     let (confirmed, confirmations) = watch::channel(None);
     let mut orders = peer.orders.subscribe();
     let ended = tokio::select! {
-        ended = listen(links, &node, session, receive, confirmed) => ended,
-        ended = speak(&links.daemon.blobs, peer, Message::Welcome(welcome), send, confirmations) => ended,
+        ended = listen(links, &node, session, receive, confirmed, outbox) => ended,
+        ended = speak(&links.daemon.blobs, peer, Message::Welcome(welcome), send, confirmations, queued) => ended,
         // A node that has stopped reading cannot put off its removal.
         _ = async {
             let _ = orders.wait_for(|orders| orders.end.is_some()).await;
@@ -78,6 +79,7 @@ async fn listen(
     session: u64,
     mut receive: RecvStream,
     confirmed: watch::Sender<Option<u64>>,
+    outbox: mpsc::Sender<Message>,
 ) -> Result<()> {
     let engine = &links.daemon.engine;
     while let Some(message) = wire::read(&mut receive, wire::MAX_FRAME).await? {
@@ -86,7 +88,13 @@ async fn listen(
             Message::Sample(sample) => Report::Sample(sample),
             Message::Status(status) => Report::Status(status),
             Message::Upgrade(upgrade) => Report::Upgrade(upgrade),
-            Message::Exports(records) => Report::Exports(muster_shared::exports::check_set(&records).map(|()| records)),
+            Message::Exports(records) => {
+                let checked = muster_shared::exports::check_set(&records);
+                if let Err(why) = &checked {
+                    outbox.send(Message::ExportsRefused(why.clone())).await?;
+                }
+                Report::Exports(checked.map(|()| records))
+            }
             Message::Confirm(number) => {
                 // Every earlier report has been stored by now.
                 confirmed.send_replace(Some(number));
@@ -110,6 +118,7 @@ async fn speak(
     welcome: Message,
     mut send: SendStream,
     mut confirmations: watch::Receiver<Option<u64>>,
+    mut queued: mpsc::Receiver<Message>,
 ) -> Result<()> {
     send.set_priority(1)?;
     wire::open(&mut send, &welcome).await?;
@@ -119,6 +128,10 @@ async fn speak(
     loop {
         tokio::select! {
             changed = orders.changed() => changed?,
+            Some(message) = queued.recv() => {
+                wire::write(&mut send, &message).await?;
+                continue;
+            }
             changed = confirmations.changed() => {
                 changed?;
                 let number = *confirmations.borrow_and_update();

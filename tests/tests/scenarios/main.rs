@@ -6,6 +6,7 @@ mod apply;
 mod checks;
 mod clouds;
 mod demo;
+mod exporting;
 mod exports;
 mod files;
 mod harness;

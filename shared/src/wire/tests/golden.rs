@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::{assemble, finish, framed, read_all};
 use crate::blob::{Blob, Hash};
 use crate::desired::*;
-use crate::exports::Record;
+use crate::exports::{ExportSource, ExportSpec, Record};
 use crate::identity::PublicKey;
 use crate::report::*;
 use crate::task::{Task, TaskResult};
@@ -37,6 +37,10 @@ fn frame(key: &str, kind: &str, body: Vec<u8>) -> ResourceFrame {
 
 fn parsed<T: FromStr<Err: Debug>>(text: &str) -> T {
     text.parse().unwrap()
+}
+
+fn command() -> Command {
+    Command { program: "run".into(), arguments: vec!["-t".into()] }
 }
 
 fn header() -> (Header, Vec<u8>) {
@@ -88,6 +92,14 @@ pub fn messages() -> Vec<(Message, u16, Vec<u8>)> {
     let sample = Sample { uptime_seconds: 9, load: [0.5, 1.0, 2.0], memory_available_bytes: 8, disks };
     let failed = Some(FailedRelease { commit: parsed("3f2c"), binary: Hash(A), asked_in: 6, cause: "hung".into() });
     let upgrade = Upgrade { on_trial: true, busy: Some("busy".into()), obstacle: Some("full".into()), failed };
+    let exec = Task::Exec { command: command(), timeout: Duration::from_secs(60) };
+    let result = TaskResult {
+        exit_code: Some(3),
+        failure: Some("f".into()),
+        stdout: "o".into(),
+        stderr: "e".into(),
+        truncated: true,
+    };
     vec![
         (Message::Join(join), 1, bytes![A, b"\x02\x01\xff\x01", [0xcc; 16], b"\x04host"]),
         (Message::Joined(Joined { node: node(), certificate: vec![0x30] }), 2, bytes![b"\x0c0123456789ab\x01\x30"]),
@@ -122,13 +134,14 @@ pub fn messages() -> Vec<(Message, u16, Vec<u8>)> {
         (Message::ExportsRefused("no".into()), 35, bytes![b"\x02no"]),
         (Message::Task((1, Task::Logs { unit: Some(parsed("x")), lines: 9 })), 40, bytes![b"\x01\x01\x01\x01x\x09"]),
         (Message::TaskDone((1, TaskResult::default())), 41, vec![1, 0, 0, 0, 0, 0]),
+        (Message::Task((2, exec)), 40, bytes![b"\x02\0\x03run\x01\x02-t\x3c\0"]),
+        (Message::TaskDone((2, result)), 41, bytes![b"\x02\x01\x06\x01\x01f\x01o\x01e\x01"]),
         (Message::Reboot("boot".into()), 42, bytes![b"\x04boot"]),
     ]
 }
 
 /// Each kind of resource, with every variant of what it holds.
 pub fn resources() -> Vec<(Resource, ResourceFrame)> {
-    let command = || Command { program: "run".into(), arguments: vec!["-t".into()] };
     let blob = bytes![A, b"\xfc\x70\x11\x01\0"];
     let file = FileSpec {
         path: parsed("/etc/motd"),
@@ -155,6 +168,12 @@ pub fn resources() -> Vec<(Resource, ResourceFrame)> {
             frame("check:web", "check", bytes![b"\x03web", probe_bytes, b"\x02\0\x01\0\x03\x04"]),
         )
     };
+    let export = |source, source_bytes: &[u8]| {
+        (
+            Resource::Export(ExportSpec { kind: "k".into(), name: "n".into(), source }),
+            frame("export:k/n", "export", bytes![b"\x01k\x01n", source_bytes]),
+        )
+    };
     let basic = vec![
         (
             Resource::Hostname(HostnameSpec { name: parsed("lb-1"), domain: Some(parsed("lan")) }),
@@ -168,9 +187,28 @@ pub fn resources() -> Vec<(Resource, ResourceFrame)> {
         check(Probe::Tcp(parsed("h:80")), b"\x01\x04h:80"),
         check(Probe::Unit(parsed("x")), b"\x02\x01x"),
         check(Probe::Command(command()), b"\x03\x03run\x01\x02-t"),
+        export(ExportSource::Value("v".into()), b"\0\x01v"),
+        export(ExportSource::File(parsed("/a")), b"\x01\x02/a"),
+        export(
+            ExportSource::Command { command: command(), interval: Duration::from_secs(9) },
+            b"\x02\x03run\x01\x02-t\x09\0",
+        ),
         (Resource::Held { key: "file:/a".into(), reason: "why".into() }, frame("file:/a", "held", bytes![b"\x03why"])),
     ];
     [basic, vip::resources(), host::resources()].concat()
+}
+
+/// One of each route.
+pub fn floating() -> Vec<(FloatingSpec, Vec<u8>)> {
+    let (ip, ip_bytes) = (parsed("10.0.0.9"), b"\0\x0a\0\0\x09");
+    let routes = [
+        (Route::Hetzner { floating_ip: 1, server: 2 }, vec![0, 2, 4]),
+        (Route::HetznerAlias { network: 1, alias: ip, server: 2, peers: vec![3] }, bytes![[1, 2], ip_bytes, [4, 1, 6]]),
+        (Route::Cloudscale { floating_ip: ip, server: "s".into() }, bytes![[2], ip_bytes, b"\x01s"]),
+        (Route::Ibm { subnet: 1, target: ip }, bytes![[3, 2], ip_bytes]),
+    ];
+    let spec = |route| FloatingSpec { endpoint: "e".into(), credentials: CloudCredentials("t".into()), route };
+    routes.map(|(route, bytes)| (spec(route), bytes![b"\x01e\x01t", bytes])).into()
 }
 
 /// A whole state, and each of its frames.
@@ -238,4 +276,12 @@ fn a_join_token_keeps_its_text() {
     let token = JoinToken { addresses, ca: Hash(A), secret: Secret([0xcc; 16]) };
     assert_eq!(token.reveal(), GOLDEN);
     assert_eq!(GOLDEN.parse(), Ok(token));
+}
+
+#[test]
+fn every_route_of_a_floating_ip_keeps_its_bytes() {
+    for (spec, bytes) in floating() {
+        assert_eq!(wire::codec::encode(&spec).unwrap(), bytes);
+        assert_eq!(wire::codec::decode(&bytes), Ok(spec));
+    }
 }
