@@ -61,6 +61,8 @@ impl Layout {
     /// Durably removes a file of the state directory, and says whether it was there.
     pub fn forget(&self, name: &str) -> anyhow::Result<bool> {
         let path = self.state(name);
+        // A crash may have left a draft, with the same secrets.
+        let _ = fs::remove_file(path.with_added_extension("new"));
         match fs::remove_file(&path).and_then(|()| durable::sync_parent(&path)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),

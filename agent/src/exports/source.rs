@@ -181,7 +181,7 @@ fn content(layout: &Layout, path: &Path, watch: impl Fn(&Path)) -> Result<Option
             ensure!(metadata.is_file(), "it is not a regular file");
             let mut bytes = Vec::new();
             File::open(path_of(&entry))?.take(MOST_READ as u64).read_to_end(&mut bytes)?;
-            return value_of(bytes).map(Some);
+            return text_of(bytes).map(Some);
         }
         // Or any user who can write there could have root publish any file.
         ensure!([0, geteuid().as_raw()].contains(&metadata.uid()), "it is a symlink of an unprivileged user");
@@ -193,6 +193,10 @@ fn content(layout: &Layout, path: &Path, watch: impl Fn(&Path)) -> Result<Option
 /// Drops the newline that ends the last line.
 pub fn value_of(mut bytes: Vec<u8>) -> Result<String> {
     bytes.pop_if(|last| *last == b'\n');
+    text_of(bytes)
+}
+
+fn text_of(bytes: Vec<u8>) -> Result<String> {
     ensure!(bytes.len() <= MAX_VALUE, "the value of an export can have {MAX_VALUE} bytes, and this has more");
     String::from_utf8(bytes).ok().context("the value of an export must be UTF-8 text")
 }

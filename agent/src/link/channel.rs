@@ -194,7 +194,7 @@ fn check_route(target: SocketAddr) -> io::Result<()> {
     UdpSocket::bind(any)?.connect(target)
 }
 
-async fn first_success<T: 'static>(mut attempts: JoinSet<Result<T>>) -> Result<T> {
+pub async fn first_success<T: 'static>(mut attempts: JoinSet<Result<T>>) -> Result<T> {
     let mut causes = BTreeSet::new();
     while let Some(attempt) = attempts.join_next().await {
         match attempt? {

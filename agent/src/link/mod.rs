@@ -5,7 +5,7 @@
 pub mod backoff;
 pub mod channel;
 pub mod join;
-mod resolve;
+pub mod resolve;
 mod session;
 pub mod transfer;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_shared::blob::Hash;
-use muster_shared::desired::{Desired, Header, OnRemove, Release, Resource, ResourceKey};
+use muster_shared::desired::{Desired, Header, OnRemove, Release, Resource, ResourceKey, VipSpec};
 use muster_shared::names::NodeId;
 use muster_shared::report::Received;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -75,7 +75,7 @@ impl Mandate {
         for resource in confirmed.0.iter() {
             next.unconfirmed.remove(&resource.key());
         }
-        next.confirmed = Some(confirmed.clone());
+        next.confirmed = Some(confirmed.with_tokens_of(&next.resources));
         match &held.trial {
             // Nothing is enforced, so the machine stays as it was last confirmed.
             _ if !next.header.enforce => {}
@@ -125,6 +125,23 @@ impl Mandate {
 /// Each is stored beside its key, so that a rollback target reads a later kind as unknown and leaves it alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 struct Resources(Arc<[Resource]>);
+
+impl Resources {
+    /// A cloud token that the node is no longer given must not stay behind in the state to go back to.
+    fn with_tokens_of(&self, latest: &Self) -> Self {
+        let mut resources = self.0.to_vec();
+        for resource in &mut resources {
+            let key = resource.key();
+            let Resource::Vip(VipSpec { floating: floating @ Some(_), .. }) = resource else { continue };
+            match latest.0.iter().find(|latest| latest.key() == key) {
+                Some(Resource::Vip(latest)) => floating.clone_from(&latest.floating),
+                Some(Resource::Held { .. }) => {}
+                _ => *floating = None,
+            }
+        }
+        Self(resources.into())
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Entry<R> {

@@ -177,6 +177,9 @@ impl Steward {
             (None, None) => return,
         };
         let mode = if mode == Mode::Enforce && self.paused_until.is_some() { Mode::Observe } else { mode };
+        let is_undone =
+            self.custody.mandate.as_ref().and_then(Mandate::stage).is_some_and(|stage| stage != Stage::Trying);
+        let mode = if mode == Mode::Enforce && is_undone { Mode::Rescue } else { mode };
         let unconfirmed = self.custody.mandate.as_ref().map(|mandate| mandate.unconfirmed.clone()).unwrap_or_default();
         self.exports.aim(&resources, retry);
         self.serial += 1;

@@ -51,11 +51,11 @@ fn the_entries_of_the_fleet_file_are_followed_and_a_restart_publishes_no_part_of
     assert_eq!(sets(&stand_in.script()), ["value=v"], "the values come before the verdict");
 
     agent.write("/said", "c\n");
-    agent.write("/a/b/late", "1\n");
+    agent.write("/a/b/late", "1");
     hears(&stand_in, "command=c late=1 value=v");
     std::os::unix::fs::symlink("../../placed", agent.path("/a/b/link")).unwrap();
     fs::rename(agent.path("/a/b/link"), agent.path("/a/b/late")).unwrap();
-    hears(&stand_in, "command=c late=p value=v");
+    hears(&stand_in, "command=c late=p\n value=v");
     fs::remove_dir_all(agent.path("/a")).unwrap();
     hears(&stand_in, "command=c value=v");
 
