@@ -46,6 +46,7 @@ pub(super) async fn run(
 
     let node = welcome.node.clone();
     let (outbox, queued) = mpsc::channel(1);
+    links.daemon.tasks.open(session, outbox.clone());
     let (confirmed, confirmations) = watch::channel(None);
     let mut orders = peer.orders.subscribe();
     let ended = tokio::select! {
@@ -69,6 +70,7 @@ pub(super) async fn run(
         (_, Ok(())) => ("its agent ended the session".to_owned(), false),
     };
     peer.connection.close(0u32.into(), b"the session is over");
+    links.daemon.tasks.close(session);
     links.sessions().remove(&session);
     Ok(links.daemon.engine.tell(move |engine, now| engine.disconnect(&node, session, &why, planned, now)).await?)
 }
@@ -98,6 +100,10 @@ async fn listen(
             Message::Confirm(number) => {
                 // Every earlier report has been stored by now.
                 confirmed.send_replace(Some(number));
+                continue;
+            }
+            Message::TaskDone((number, result)) => {
+                links.daemon.tasks.answer(session, number, result);
                 continue;
             }
             // From a newer agent.
