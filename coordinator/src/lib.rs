@@ -4,6 +4,7 @@
 //! decisions out; none of the last three does I/O. `daemon` ties them to `store`, `links`, `providers` and `api`.
 
 mod api;
+pub mod bootstrap;
 pub mod cli;
 mod daemon;
 mod engine;

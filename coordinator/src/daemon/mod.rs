@@ -76,6 +76,7 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
     let daemon =
         Arc::new(Daemon { engine: handle.clone(), stamp, addresses, authority, vault, blobs, tasks: Tasks::default() });
     let links = Links::listen(udp, daemon.clone())?;
+    crate::bootstrap::serve(bound, daemon.clone());
     let act = effects(daemon.clone(), links.clone(), visitor);
     let runtime = tokio::runtime::Handle::current();
     let mut engine_thread = tokio::task::spawn_blocking(move || inbox.run(engine, Box::new(store), &runtime, act));

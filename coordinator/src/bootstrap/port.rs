@@ -1,0 +1,145 @@
+//! The TCP port beside the agents' UDP port. To anybody, it serves `GET /agent/SHA256` and nothing else.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use muster_shared::blob::Blob;
+use socket2::{Domain, Socket, Type};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use super::limits::Limits;
+use crate::daemon::Daemon;
+
+const MAX_HEAD: u64 = 4 << 10;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// For each 64 KiB, and for the whole.
+const STALL: Duration = Duration::from_secs(30);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
+/// The first byte of a TLS connection.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+struct Port {
+    daemon: Arc<Daemon>,
+    limits: Mutex<Limits>,
+}
+
+/// Only cloud pools need the port, so a coordinator that cannot have it says so and goes on.
+pub fn serve(address: SocketAddr, daemon: Arc<Daemon>) {
+    let mut bound = bind(address);
+    if let Err(error) = &bound {
+        tracing::warn!(
+            "cannot listen on TCP {address} ({error}); until that works, no new cloud server can fetch its agent"
+        );
+    }
+    let port = Arc::new(Port { daemon, limits: Mutex::default() });
+    tokio::spawn(async move {
+        let listener = loop {
+            match bound {
+                Ok(listener) => break listener,
+                Err(_) => sleep(Duration::from_secs(2)).await,
+            }
+            bound = bind(address);
+        };
+        loop {
+            match listener.accept().await {
+                Ok((stream, remote)) if port.limits().open(remote.ip()) => {
+                    drop(tokio::spawn(port.clone().attend(stream, remote)))
+                }
+                Ok(_) => {}
+                // Out of descriptors, most likely.
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    });
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(1024)?;
+    TcpListener::from_std(socket.into())
+}
+
+impl Port {
+    fn limits(&self) -> MutexGuard<'_, Limits> {
+        self.limits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn attend(self: Arc<Self>, stream: TcpStream, remote: SocketAddr) {
+        let mut first = [0];
+        let ended = match timeout(HEAD_TIMEOUT, stream.peek(&mut first)).await {
+            Ok(Ok(1)) if first == [TLS_HANDSHAKE] => Err(anyhow::anyhow!("this port speaks no TLS")),
+            Ok(Ok(1)) => {
+                timeout(TRANSFER_TIMEOUT, self.answer(stream, remote)).await.unwrap_or_else(|late| Err(late.into()))
+            }
+            _ => Ok(()),
+        };
+        if let Err(error) = ended {
+            tracing::debug!("a TCP connection from {remote} ended: {error:#}");
+        }
+        self.limits().close(remote.ip(), Instant::now());
+    }
+
+    async fn answer(&self, mut stream: TcpStream, remote: SocketAddr) -> Result<()> {
+        let line = timeout(HEAD_TIMEOUT, request_line(&mut stream)).await??;
+        let is_allowed = self.limits().request(remote.ip(), Instant::now());
+        let found = match line.split(' ').collect::<Vec<_>>()[..] {
+            _ if !is_allowed => Err("429 Too Many Requests\r\nRetry-After: 5"),
+            ["GET", path, "HTTP/1.0" | "HTTP/1.1"] => self.find(path).await?.ok_or("404 Not Found"),
+            _ => Err("400 Bad Request"),
+        };
+        let head = |status, size| format!("HTTP/1.1 {status}\r\nContent-Length: {size}\r\nConnection: close\r\n\r\n");
+        let blob = match found {
+            Ok(blob) => blob,
+            Err(status) => return Ok(stream.write_all(head(status, 0).as_bytes()).await?),
+        };
+        let mut file = tokio::fs::File::open(self.daemon.blobs.path(blob.hash)).await?;
+        stream.write_all(head("200 OK\r\nContent-Type: application/octet-stream", blob.size).as_bytes()).await?;
+        let mut chunk = vec![0; 64 << 10];
+        while let count @ 1.. = file.read(&mut chunk).await? {
+            timeout(STALL, stream.write_all(&chunk[..count])).await??;
+        }
+        Ok(stream.shutdown().await?)
+    }
+
+    /// The blob store also holds the fleet's files, so only what is known as an agent is looked at.
+    async fn find(&self, path: &str) -> Result<Option<Blob>> {
+        let Some(wanted) = path.strip_prefix("/agent/").filter(|wanted| wanted.len() == 64) else { return Ok(None) };
+        let agents = self.daemon.engine.read(|engine, _| {
+            let world = &engine.world;
+            // A revision keeps its binary when another build takes that commit's place.
+            let in_use = [world.control.stable, world.control.pools_from].map(|number| world.revisions.get(&number));
+            let in_use = in_use.into_iter().flatten().flat_map(|revision| revision.agent.binaries.values().copied());
+            Vec::from_iter(in_use.chain(world.releases.values().map(|release| release.blob)))
+        });
+        for blob in agents.await? {
+            if super::digest(&self.daemon.blobs, blob.hash).await.is_ok_and(|digest| digest.to_string() == wanted) {
+                return Ok(Some(blob));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Reads the whole head, because closing with unread bytes would reset the connection and lose the answer.
+async fn request_line(stream: &mut TcpStream) -> Result<String> {
+    let mut lines = BufReader::new(stream.take(MAX_HEAD)).lines();
+    let first = lines.next_line().await?.unwrap_or_default();
+    loop {
+        let line = lines.next_line().await?;
+        ensure!(line.is_some(), "the request is cut off or too long");
+        if line.is_some_and(|line| line.is_empty()) {
+            return Ok(first);
+        }
+    }
+}
