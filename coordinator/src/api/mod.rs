@@ -5,8 +5,10 @@ mod queries;
 pub mod secrets;
 mod show;
 pub mod tasks;
+pub mod upkeep;
 mod uploads;
 pub mod views;
+pub mod vips;
 
 use std::sync::Arc;
 
@@ -57,6 +59,7 @@ pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Resul
         .route("/v1/blobs/{hash}", put(uploads::blob))
         .merge(secrets::routes())
         .merge(tasks::routes())
+        .merge(upkeep::routes())
         .fallback(async || {
             Failure(StatusCode::NOT_FOUND, "this coordinator has no such route; is it an older build?".into())
         })

@@ -39,8 +39,8 @@ pub async fn pools(State(daemon): Shared) -> Answer<Vec<PoolView>> {
     Ok(Json(daemon.engine.read(|engine, _| show::pools(&engine.world)).await?))
 }
 
-pub async fn vips(State(daemon): Shared) -> Answer<Vec<VipView>> {
-    Ok(Json(daemon.engine.read(|engine, _| show::vips(&engine.world)).await?))
+pub async fn vips(State(daemon): Shared) -> Answer<Vec<super::vips::VipView>> {
+    Ok(Json(daemon.engine.read(|engine, _| super::vips::all(&engine.world)).await?))
 }
 
 pub async fn tokens(State(daemon): Shared) -> Answer<Vec<TokenView>> {

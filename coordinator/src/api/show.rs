@@ -1,10 +1,9 @@
 //! Makes the API's views from the world.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use jiff::Timestamp;
-use muster_shared::report::{CheckState, VrrpState};
+use muster_shared::report::CheckState;
 
 use super::views::*;
 use crate::engine::Engine;
@@ -33,6 +32,7 @@ fn node(world: &World, node: &Node) -> NodeView {
         online: presence.is_some(),
         healthy,
         converged: standing.stage == Stage::Converged,
+        drained: node.upkeep.drain.is_some(),
         state: standing.stage,
         commit: node.build.as_ref().map(|build| build.commit.clone()),
         arch: node.build.as_ref().map(|build| build.arch.clone()),
@@ -89,7 +89,7 @@ fn count<'a>(nodes: impl IntoIterator<Item = &'a NodeView>) -> Counts {
 }
 
 fn attention(mut nodes: Vec<NodeView>) -> Vec<NodeView> {
-    nodes.retain(|node| !node.converged || !node.healthy);
+    nodes.retain(|node| !node.converged || !node.healthy || node.drained);
     nodes.sort_by_key(|node| node.state);
     nodes
 }
@@ -102,7 +102,7 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
         .into_iter()
         .flat_map(|fleet| fleet.racks())
         .filter_map(|(pool, rack)| survey.shortage(pool, rack));
-    let vips = vips(world).into_iter().filter_map(|vip| Some(format!("VIP {}: {}", vip.name, vip.problem?)));
+    let vips = super::vips::problems(world);
     StatusView {
         coordinator,
         fleet: world.fleet().map(|fleet| fleet.name.clone()),
@@ -154,53 +154,6 @@ pub fn pools(world: &World) -> Vec<PoolView> {
             reason: pool.rack.as_ref().and_then(|rack| survey.shortage(name, rack)),
         })
         .collect()
-}
-
-pub fn vips(world: &World) -> Vec<VipView> {
-    let mut nodes: Vec<_> = world.nodes.values().filter(|node| !node.virtual_addresses.is_empty()).collect();
-    nodes.sort_by_key(|node| (&node.pool, node.index));
-    let status = |node: &Node| world.seen.presence.get(&node.id)?.status.as_ref();
-    let mut vips: BTreeMap<Vec<IpAddr>, VipView> = BTreeMap::new();
-    let blank = |name: String, addresses: &[IpAddr], router_id| VipView {
-        name,
-        addresses: addresses.to_vec(),
-        router_id,
-        holder: None,
-        peers: Vec::new(),
-        problem: None,
-    };
-    for (node, vrrp) in nodes
-        .iter()
-        .filter_map(|node| Some((node, status(node)?)))
-        .flat_map(|(node, s)| s.vrrp.iter().map(move |v| (node, v)))
-    {
-        let vip = vips
-            .entry(vrrp.addresses.clone())
-            .or_insert_with(|| blank(vrrp.instance.clone(), &vrrp.addresses, vrrp.router_id));
-        vip.peers.push(PeerView { node: node.name.clone(), online: true, state: vrrp.state });
-    }
-    // Of a node that is away, only its addresses are known.
-    for node in nodes.iter().filter(|node| status(node).is_none()) {
-        for address in &node.virtual_addresses {
-            let key =
-                vips.keys().find(|addresses| addresses.contains(address)).cloned().unwrap_or_else(|| vec![*address]);
-            let vip = vips.entry(key).or_insert_with(|| blank(address.to_string(), &[*address], None));
-            if vip.peers.iter().all(|peer| peer.node != node.name) {
-                vip.peers.push(PeerView { node: node.name.clone(), online: false, state: VrrpState::Unknown });
-            }
-        }
-    }
-    for vip in vips.values_mut() {
-        let masters: Vec<_> =
-            vip.peers.iter().filter(|peer| peer.state == VrrpState::Master).map(|peer| &peer.node).collect();
-        match &masters[..] {
-            [only] => vip.holder = Some((*only).clone()),
-            [] if vip.peers.iter().any(|peer| peer.state == VrrpState::Unknown) => {}
-            [] => vip.problem = Some("no peer is master".to_owned()),
-            several => vip.problem = Some(format!("{} peers say that they are master", several.len())),
-        }
-    }
-    vips.into_values().collect()
 }
 
 pub fn rollout(engine: &Engine, revision: &Revision) -> Option<RolloutView> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
 use muster_shared::names::{Arch, Commit, Endpoint, Hostname, Name, NodeId};
-use muster_shared::report::{CheckStatus, Facts, ResourceStatus, Sample, VrrpState, VrrpStatus};
+use muster_shared::report::{CheckStatus, Facts, ResourceStatus, Sample, VrrpStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Proposal;
@@ -64,6 +64,7 @@ pub struct NodeView {
     pub online: bool,
     pub healthy: bool,
     pub converged: bool,
+    pub drained: bool,
     pub state: Stage,
     pub commit: Option<Commit>,
     pub arch: Option<Arch>,
@@ -125,25 +126,6 @@ pub enum MachineState {
     /// Not claimed by this fleet. Whether it is free is found out when it is needed.
     Unclaimed,
     Unavailable,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct VipView {
-    /// The name of the VRRP instance.
-    pub name: String,
-    pub addresses: Vec<IpAddr>,
-    pub router_id: Option<u8>,
-    /// Set if exactly one peer says that it is master.
-    pub holder: Option<Hostname>,
-    pub peers: Vec<PeerView>,
-    pub problem: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct PeerView {
-    pub node: Hostname,
-    pub online: bool,
-    pub state: VrrpState,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

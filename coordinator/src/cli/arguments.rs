@@ -82,7 +82,7 @@ pub enum Command {
         #[arg(long)]
         pool: Option<Name>,
     },
-    /// Show, approve or remove one node
+    /// Look at one node, or take it out of service
     #[command(subcommand)]
     Node(NodeCommand),
     /// Run a command on nodes, as root
@@ -94,8 +94,11 @@ pub enum Command {
         #[arg(long, requires = "pool")]
         claimed: bool,
     },
-    /// List the VRRP instances, with their holders and peers
-    Vips,
+    /// Show the VIPs, with their holders, peers, backends and recent transitions
+    Vips {
+        /// Only this one, with each of its backends
+        name: Option<String>,
+    },
     /// List the revisions, and what came of each
     History,
     /// Show the audit trail
@@ -141,7 +144,7 @@ pub struct Manner {
     /// How long to wait; the rollout goes on afterwards
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
-    /// No waves and no soak; only VRRP peers still go one at a time
+    /// No waves and no soak; VRRP peers still go one at a time, and a restart still drains first
     #[arg(long)]
     pub at_once: bool,
     /// Allow what cannot be undone
@@ -166,6 +169,14 @@ pub enum NodeCommand {
     Logs(super::tasks::Logs),
     /// Let in a node whose token requires approval
     Approve { name: String },
+    /// Move its VIPs away, take it out of all backends, and wait for its connections to end
+    Drain(super::upkeep::OneNode),
+    /// End a drain
+    Undrain(super::upkeep::OneNode),
+    /// Drain it, reboot it, and wait for a new boot ID and for health
+    Reboot(super::upkeep::Reboot),
+    /// Bring up another machine in its pool, then drain this one and let it go
+    Replace(super::upkeep::Replace),
     /// Shut a node out at once; it puts back what was there before Muster
     Remove {
         name: String,

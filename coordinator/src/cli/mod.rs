@@ -9,6 +9,8 @@ mod progress;
 mod secrets;
 mod tables;
 mod tasks;
+mod upkeep;
+mod vips;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -34,7 +36,7 @@ struct Usage(String);
 
 pub fn main(stamp: Stamp) -> ExitCode {
     // reqwest takes its cryptography from here.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = std::sync::Arc::unwrap_or_clone(muster_shared::transport::crypto()).install_default();
     let version: &str = format!("{} ({}, {})", stamp.version, stamp.commit, stamp.arch).leak();
     let arguments = Arguments::from_arg_matches(&Arguments::command().version(version).get_matches())
         .unwrap_or_else(|error| error.exit());
@@ -81,7 +83,7 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
         Command::Nodes { pool } => nodes(&client()?, pool, json).await?,
         Command::Node(command) => node(&client()?, command, json).await?,
         Command::Pools { pool, claimed } => pools(&client()?, pool, claimed, json).await?,
-        Command::Vips => show(json, &client()?.get::<Vec<_>>(&["vips"]).await?, |vips| tables::vips(vips))?,
+        Command::Vips { name } => vips::show(&client()?, name, json).await?,
         Command::History => {
             show(json, &client()?.get::<Vec<_>>(&["revisions"]).await?, |history| tables::history(history))?
         }
@@ -132,6 +134,10 @@ async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
     match command {
         NodeCommand::Show { name } => show(json, &client.get(&["nodes", &name]).await?, tables::node)?,
         NodeCommand::Logs(logs) => tasks::logs(client, logs, json).await?,
+        NodeCommand::Drain(node) => upkeep::drain(client, node, json).await?,
+        NodeCommand::Undrain(node) => upkeep::undrain(client, node, json).await?,
+        NodeCommand::Reboot(reboot) => upkeep::reboot(client, reboot, json).await?,
+        NodeCommand::Replace(replace) => upkeep::replace(client, replace, json).await?,
         NodeCommand::Forget { machine } => {
             client.send::<()>(client.request(Method::DELETE, &["machines", &machine])?).await?;
             remark(format!("{machine} is forgotten."));

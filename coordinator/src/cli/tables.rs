@@ -12,7 +12,12 @@ use crate::world::Event;
 
 /// All that is wrong with a node, or that it waits for.
 pub fn trouble(node: &NodeView) -> String {
-    [&node.reason, &node.health_reason].into_iter().flatten().cloned().collect::<Vec<_>>().join("; ")
+    [&node.drained.then(|| "drained".to_owned()), &node.reason, &node.health_reason]
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 fn health(node: &NodeView) -> &'static str {
@@ -199,26 +204,6 @@ pub fn machines(machines: &[MachineView]) {
         ]
     };
     table("", ["MACHINE", "STATE", "NODE", "REASON"], machines.iter().map(row));
-}
-
-pub fn vips(vips: &[VipView]) {
-    if vips.is_empty() {
-        return say("No node reports a VRRP instance.");
-    }
-    let peer = |peer: &PeerView| {
-        format!("{} ({})", peer.node, if peer.online { peer.state.to_string() } else { "offline".to_owned() })
-    };
-    let row = |vip: &VipView| {
-        [
-            vip.name.clone(),
-            list(&vip.addresses),
-            or_dash(vip.router_id),
-            or_dash(vip.holder.as_ref()),
-            list(vip.peers.iter().map(peer)),
-            list(&vip.problem),
-        ]
-    };
-    table("", ["INSTANCE", "ADDRESSES", "ROUTER", "HOLDER", "PEERS", "PROBLEM"], vips.iter().map(row));
 }
 
 fn outcome(rollout: &RolloutView) -> String {

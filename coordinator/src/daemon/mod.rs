@@ -146,6 +146,7 @@ fn effects(daemon: Arc<Daemon>, links: Arc<Links>, visitor: Arc<Visitor>) -> imp
     move |effect| match effect {
         Effect::Assign { session, state, header } => links.assign(session, state, header),
         Effect::Retry { session } => links.retry(session),
+        Effect::Reboot { session, boot_id } => links.reboot(session, boot_id),
         Effect::End { session, dismissal } => links.end(session, dismissal),
         Effect::Visit(job) => drop(runtime.spawn(visitor.clone().run(*job, daemon.engine.clone()))),
         // On the engine's thread, so that no apply can come to rely on a blob that is about to go.

@@ -217,6 +217,8 @@ impl Engine {
 
     /// Shuts a node out now, and leaves the intent to clean its machine.
     pub(super) fn dismiss(&mut self, node: Node, keep_files: bool, by_name: bool, now: Now) {
+        self.strike_off(&node, keep_files, now);
+        let by_name = by_name || node.upkeep.replacement.is_some();
         let Node { id, name, key, claim, virtual_addresses, .. } = node;
         self.world.seen.vacated.extend(virtual_addresses.into_iter().map(|vip| (vip, now.up + HANDOVER)));
         // A machine that Muster only watched is left as it is found.

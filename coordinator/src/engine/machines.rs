@@ -12,7 +12,7 @@ use crate::fleet::{Access, MachineId};
 use crate::plan::claims::{self, Step};
 use crate::providers::ssh::{AgentState, HostKeys, Inspection, Marker, SshError};
 use crate::store::vault::Sealed;
-use crate::world::{Author, EventKind, Finding, Node, Now, Token};
+use crate::world::{Author, DrainCause, EventKind, Finding, Node, Now, Token};
 
 const INSTALL_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
@@ -59,6 +59,7 @@ impl Engine {
                     }
                 }
                 Step::Install(id) => self.install(&id, now),
+                Step::Drain(id) => self.drain_for(&id, DrainCause::Leaving, None, now),
                 Step::Dismiss(id) => {
                     if let Some(node) = self.world.nodes.get(&id).cloned() {
                         self.world.record(

@@ -13,6 +13,8 @@ mod revise;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod upkeep;
+mod vips;
 mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -48,6 +50,11 @@ pub enum Effect {
     },
     Retry {
         session: u64,
+    },
+    /// Tells a node to reboot, unless it has left this boot behind.
+    Reboot {
+        session: u64,
+        boot_id: String,
     },
     /// Ends a session: because its node was removed, or because it has a newer one.
     End {
@@ -92,6 +99,9 @@ pub struct Engine {
     stale: BTreeSet<NodeId>,
     queue: BTreeMap<NodeId, pacing::Queued>,
     last_retried: Option<NodeId>,
+    vip_troubles: BTreeMap<String, vips::Trouble>,
+    /// A VRRP instance has changed since the troubles were last looked at.
+    vrrp_moved: bool,
     machines_due: Option<Duration>,
     /// The nodes that have not called since the start have been marked offline.
     grace_over: bool,
@@ -109,7 +119,9 @@ impl Engine {
         let mut renderer = Renderer::default();
         for node in world.nodes.values() {
             renderer.observe(&node.id, Some(node));
+            world.seen.index(None, Some(node));
         }
+        world.rosters.iter().for_each(|(name, roster)| renderer.observe_roster(name, Some(roster)));
         let mut engine = Self {
             commit,
             ca,
@@ -123,6 +135,8 @@ impl Engine {
             stale: world.nodes.keys().cloned().collect(),
             queue: BTreeMap::new(),
             last_retried: None,
+            vip_troubles: BTreeMap::new(),
+            vrrp_moved: false,
             machines_due: Some(Duration::ZERO),
             grace_over: false,
             generations: world.control.starts << 32,
@@ -143,13 +157,22 @@ impl Engine {
                 self.tend_machines(now);
             }
             self.refresh(now);
+            if self.tend_rosters(now) {
+                continue;
+            }
+            // Before the next wave, which would keep its nodes' peers waiting again.
+            self.serve_queue(now);
             match self.advance(now) {
                 std::ops::ControlFlow::Continue(()) => self.review_machines(),
+                std::ops::ControlFlow::Break(_) if self.tend_upkeep(now) => {}
                 std::ops::ControlFlow::Break(wake) if self.machines_due.is_none_or(|due| due > now.up) => break wake,
                 std::ops::ControlFlow::Break(_) => {}
             }
         };
-        [grace, rollout, self.serve_queue(now), self.machines_due].into_iter().flatten().min()
+        [grace, rollout, self.serve_queue(now), self.watch_vips(now), self.upkeep_due(now), self.machines_due]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -170,6 +193,7 @@ impl Engine {
             self.register.remove(old);
             old.key.and_then(|key| self.world.seen.by_key.remove(&key));
         }
+        self.world.seen.index(old, new.as_ref());
         let inputs = |node: &Node| (Member::of(node), node.revision, node.is_managed(), node.build.clone());
         if old.map(inputs) != new.as_ref().map(inputs) {
             self.stale.insert(id.clone());
@@ -249,7 +273,11 @@ impl Engine {
         let (Some(node), Some(presence)) = (self.world.nodes.get(id), self.world.seen.presence.get(id)) else { return };
         let digest = state.digest();
         let held = match &presence.expected {
-            Some(expected) if expected.received.digest == digest => return,
+            Some(expected) if expected.received.digest == digest => {
+                // Nodes that share an address can change places, and no resource with them.
+                let expected = self.world.seen.presence.get_mut(id).and_then(|presence| presence.expected.as_mut());
+                return expected.into_iter().for_each(|expected| expected.traffic = state.traffic.clone());
+            }
             Some(_) => None,
             None => presence.held.filter(|held| held.digest == digest),
         };
@@ -277,6 +305,7 @@ impl Engine {
             presence.expected = Some(Expected {
                 received: held.unwrap_or(Received { generation, digest }),
                 agent: state.agent.clone(),
+                traffic: state.traffic.clone(),
             });
             presence.stirred_at = now.up;
         }

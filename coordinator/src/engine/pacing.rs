@@ -40,7 +40,9 @@ impl Engine {
         // Of a node that has just connected, only the digest of its state is known.
         let old = old.filter(|_| presence.expected.is_some());
         let change = old.zip(node.build.as_ref()).map(|(old, build)| Change::between(old, new, build));
-        if change.as_ref().is_some_and(|change| !change.interrupts) && !self.queue.contains_key(id) {
+        if change.as_ref().is_some_and(|change| !change.interrupts || change.only_steers())
+            && !self.queue.contains_key(id)
+        {
             return false;
         }
         let queued = self.queue.entry(id.clone()).or_default();

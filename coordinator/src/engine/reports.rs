@@ -15,6 +15,8 @@ use crate::world::{Absence, Addresses, Build, EventKind, Node, Now, Presence, ST
 
 /// The most addresses, disks or VRRP instances that are kept of one node.
 const MOST_ITEMS: usize = 1024;
+/// The most events of one sort that one report gives.
+const MOST_EVENTS: usize = 20;
 const MOST_BACKENDS: usize = 50_000;
 
 #[derive(Debug)]
@@ -120,6 +122,7 @@ impl Engine {
             held: holds,
             expected: None,
             retrying: false,
+            told_to_reboot: false,
             queued: None,
             status: None,
             upgrade: Upgrade::default(),
@@ -198,8 +201,9 @@ impl Engine {
             Report::Status(status) => {
                 let old = presence.status.take();
                 let events = old.as_ref().map(|old| transitions(old, &status)).unwrap_or_default();
+                let of_vips = old.as_ref().map(|old| vip_transitions(old, &status)).unwrap_or_default();
                 if old.is_none_or(|old| old.vrrp != status.vrrp) {
-                    presence.vrrp_changed_at = now.up;
+                    (presence.vrrp_changed_at, self.vrrp_moved) = (now.up, true);
                 }
                 let virtual_addresses = status.vrrp.iter().flat_map(|vrrp| vrrp.addresses.iter().copied()).collect();
                 // An agent that has just started has not looked at keepalived yet.
@@ -211,6 +215,12 @@ impl Engine {
                 for (kind, message) in events {
                     self.world.record(now, kind, None, Some(&name), &message);
                 }
+                for (kind, vip, message) in of_vips {
+                    self.world.record_of_vip(now, kind, &vip, Some(&name), &message);
+                }
+                if self.world.seen.kept.contains_key(id) {
+                    self.review_machines();
+                }
                 if vrrp_moved {
                     self.update_node(id, |node| node.virtual_addresses = virtual_addresses);
                 }
@@ -221,7 +231,6 @@ impl Engine {
 
 /// What is worth remembering about the step from one status to the next.
 fn transitions(old: &Status, new: &Status) -> Vec<(EventKind, String)> {
-    const MOST: usize = 20;
     let repairs: std::collections::HashMap<_, _> =
         old.resources.iter().filter(|r| r.repairs > 0).map(|r| (&r.key, r.repairs)).collect();
     let repaired = new.resources.iter().filter(|new| new.repairs > repairs.get(&new.key).copied().unwrap_or(0));
@@ -238,8 +247,46 @@ fn transitions(old: &Status, new: &Status) -> Vec<(EventKind, String)> {
         _ => None,
     });
 
-    let moved =
-        new.vrrp.iter().filter(|new| old.vrrp.iter().any(|old| old.instance == new.instance && old.state != new.state));
-    let moved = moved.map(|vrrp| (EventKind::Vrrp, format!("VRRP instance {} is now {}", vrrp.instance, vrrp.state)));
-    moved.chain(checks.map(|message| (EventKind::Check, message))).chain(repaired).take(MOST).collect()
+    checks.map(|message| (EventKind::Check, message)).chain(repaired).take(MOST_EVENTS).collect()
+}
+
+/// The same for its VIPs, each with the VIP's name.
+fn vip_transitions(old: &Status, new: &Status) -> Vec<(EventKind, String, String)> {
+    let mut events = Vec::new();
+    for (was, is) in
+        new.vrrp.iter().filter_map(|is| Some((old.vrrp.iter().find(|was| was.instance == is.instance)?, is)))
+    {
+        let mut note = |what: String| {
+            events.push((EventKind::Vrrp, is.instance.clone(), format!("VRRP instance {} {what}", is.instance)))
+        };
+        if was.state != is.state {
+            note(format!("is now {}", is.state));
+        }
+        if was.repairs < is.repairs {
+            note("had lost its address, or had it as a backup, and was put right".to_owned());
+        }
+    }
+    // Every peer checks the backends. The holder's word is the one that counts.
+    let is_held =
+        |vip: &str| new.vrrp.iter().any(|vrrp| vrrp.instance == vip && vrrp.state == report::VrrpState::Master);
+    let before: std::collections::HashMap<_, _> =
+        old.backends.iter().map(|was| ((&was.vip, &was.service, was.address), was.up)).collect();
+    for is in new
+        .backends
+        .iter()
+        .filter(|is| before.get(&(&is.vip, &is.service, is.address)) == Some(&!is.up) && is_held(is.vip.as_str()))
+    {
+        let state = if is.up {
+            "up".to_owned()
+        } else {
+            format!("down: {}", is.message.as_deref().unwrap_or("its check fails"))
+        };
+        events.push((
+            EventKind::Backend,
+            is.vip.to_string(),
+            format!("backend {} of {}/{} is {state}", is.address, is.vip, is.service),
+        ));
+    }
+    events.truncate(MOST_EVENTS);
+    events
 }

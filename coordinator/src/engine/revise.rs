@@ -72,6 +72,7 @@ impl Engine {
                 && self.world.fleet() == Some(&fleet)
         });
         let mut revision = self.next_revision(fleet, agent, pins, author, summary, now);
+        self.check_vips(&revision, &mut warnings)?;
         if self.world.control.frozen_by.is_some() {
             warnings.push("the fleet is frozen, so nothing moves before `muster thaw`".to_owned());
         }
@@ -135,7 +136,7 @@ impl Engine {
     fn check_protection(&self, reshaped: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<(), Refusal> {
         let is_protected = |node: &Node| {
             let pool = fleet.pools.get(&node.pool).or_else(|| self.world.fleet()?.pools.get(&node.pool));
-            node.key.is_some() && pool.is_some_and(|pool| pool.protect)
+            node.key.is_some() && node.upkeep.replacement.is_none() && pool.is_some_and(|pool| pool.protect)
         };
         match reshaped.values().find(|node| node.leaving && is_protected(node)) {
             Some(Node { pool, name, .. }) => Err(Refusal::Conflict(format!(

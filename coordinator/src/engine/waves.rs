@@ -10,7 +10,7 @@ use muster_shared::text;
 use super::{Engine, Refusal};
 use crate::plan::rollout::{self, Decision};
 use crate::plan::wave::{class_of, lane_of};
-use crate::world::{Author, EventKind, Now, RolloutState, Traveller, Wave};
+use crate::world::{Author, DrainCause, EventKind, Now, RolloutState, Traveller, Wave};
 
 impl Engine {
     /// Takes one step, or says when the next may be possible.
@@ -23,6 +23,12 @@ impl Engine {
                 return ControlFlow::Break(wake.filter(|wake| *wake > now.up));
             }
             Decision::Relabel(nodes) => nodes.iter().for_each(|id| self.move_to_goal(id, now)),
+            Decision::Board(wave) => {
+                let draining = wave.members.iter().filter(|(_, traveller)| traveller.drains);
+                draining.for_each(|(id, _)| self.drain_for(id, DrainCause::Rollout, None, now));
+                self.world.transit.update(|transit| transit.boarding = Some(wave));
+            }
+            Decision::Disband => self.world.transit.update(|transit| transit.boarding = None),
             Decision::Begin(wave) => self.begin(wave, now),
             Decision::Soak => self.world.seen.soak_began = Some(now.up),
             Decision::Pass(proof) => self.pass(&proof, now),
@@ -61,7 +67,7 @@ impl Engine {
         (self.world.seen.wave_began, self.world.seen.soak_began) = (now.up, None);
         self.world.transit.update(|transit| {
             transit.unproved.retain(|id, _| wave.as_ref().is_none_or(|wave| !wave.members.contains_key(id)));
-            transit.wave = wave;
+            (transit.wave, transit.boarding) = (wave, None);
         });
     }
 

@@ -140,9 +140,21 @@ pub struct Selector {
     pub nodes: BTreeSet<Hostname>,
 }
 
+impl Pool {
+    /// `None` if machines join it with a token.
+    pub fn size(&self) -> Option<usize> {
+        self.rack.as_ref().map(|rack| rack.size).or(self.cloud.as_ref().map(|cloud| cloud.size))
+    }
+}
+
 impl Selector {
     pub fn is_everything(&self) -> bool {
         self.pools.is_empty() && self.tags.is_empty() && self.nodes.is_empty()
+    }
+
+    /// Whether it selects every node of this pool.
+    pub fn covers(&self, name: &Name, pool: &Pool) -> bool {
+        self.is_everything() || self.pools.contains(name) || !self.tags.is_disjoint(&pool.tags)
     }
 
     pub fn selects(&self, pool: &Name, tags: &BTreeSet<Name>, node: &Hostname) -> bool {

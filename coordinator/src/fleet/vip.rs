@@ -98,3 +98,15 @@ impl Vip {
         self.addresses.iter().map(IpNet::addr)
     }
 }
+
+/// Whether it is a name that the kernel allows, and one that is a single word in any config.
+pub fn is_interface_name(name: &str) -> bool {
+    (1..=15).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+}
+
+pub fn check_password(text: &str) -> Result<(), &'static str> {
+    match !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic() && !b"\"#!\\{}$".contains(&b)) {
+        true => Ok(()),
+        false => Err("a VRRP password is ASCII, with no space and none of \" # ! \\ { } $"),
+    }
+}

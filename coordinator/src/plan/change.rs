@@ -16,6 +16,8 @@ pub struct Change {
     pub interrupts: bool,
     /// It does so even if all goes well, unlike a reload.
     pub restarts: bool,
+    /// It is known to stop a service, so the node is drained first.
+    pub stops_service: bool,
     /// Something would tell if the change went wrong a little later, so a soak is worth the wait.
     pub can_be_watched: bool,
 }
@@ -61,11 +63,21 @@ impl Change {
             restarts: differences.values().any(super::host::restarts) || touched().any(|resource| {
                 matches!(resource, Resource::File(file) if file.triggers.iter().any(|t| !matches!(t, Trigger::Reload(_))))
             }),
+            stops_service: differences.values().any(super::host::restarts)
+                || touched().any(|resource| matches!(resource, Resource::File(file) if file.triggers.iter().any(|t| matches!(t, Trigger::Restart(_))))),
             can_be_watched: upgrades
-                || touched().any(|resource| matches!(resource, Resource::Keepalived(_)))
+                || touched().any(|resource| matches!(resource, Resource::Keepalived(_) | Resource::Balancer(_)))
                 || new.resources.iter().any(|resource| matches!(resource, Resource::Check(_))),
             keys: differences.keys().cloned().collect(),
         }
+    }
+
+    /// It only says where connections go, and breaks none.
+    pub fn only_steers(&self) -> bool {
+        let steers = |key: &ResourceKey| {
+            [Resource::BALANCER_KEY, Resource::DRAIN_KEY].contains(&key.as_str()) || key.starts_with("vip:")
+        };
+        !self.upgrades && self.keys.iter().all(steers)
     }
 
     pub fn is_nothing(&self) -> bool {

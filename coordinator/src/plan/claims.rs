@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use muster_shared::names::{Arch, Name, NodeId};
 
-use super::vrrp::Peers;
-use super::wait::Wait;
+use super::upkeep::leaving::{self, Leave};
 use crate::fleet::{Access, Machine, MachineId, Rack};
 use crate::world::{Finding, Node, Now, START_GRACE, Visit, World};
 
@@ -19,6 +18,7 @@ pub enum Step {
     Inspect(Access),
     Claim { pool: Name, machine: Machine, arch: Arch, hostname: String },
     Install(NodeId),
+    Drain(NodeId),
     Dismiss(NodeId),
     Clean(MachineId),
 }
@@ -63,7 +63,7 @@ impl<'a> Survey<'a> {
         let (record, visit) = (self.world.machines.get(machine), self.world.seen.visits.get(machine));
         let cleanup = record.and_then(|record| record.cleanup.as_ref());
         match (self.claims.get(machine), cleanup, visit.and_then(|visit| visit.finding.as_ref())) {
-            (Some(node), ..) if node.leaving => Availability::Releasing,
+            (Some(node), ..) if node.leaving && node.upkeep.replacement.is_none() => Availability::Releasing,
             (Some(node), ..) => Availability::Claimed(node),
             (_, Some(cleanup), Some(Finding::Trouble(why))) => {
                 Availability::Unavailable(format!("cannot release it from {}: {why}", cleanup.name))
@@ -80,8 +80,7 @@ impl<'a> Survey<'a> {
 
     /// How many more machines the pool needs.
     pub fn lack(&self, rack: &Rack) -> usize {
-        let claimed =
-            |machine: &&Machine| matches!(self.availability(&machine.access.machine()), Availability::Claimed(_));
+        let claimed = |machine: &&Machine| matches!(self.availability(&machine.access.machine()), Availability::Claimed(node) if node.counts());
         rack.size.saturating_sub(rack.machines.iter().filter(claimed).count())
     }
 
@@ -118,32 +117,15 @@ pub fn much_is_disconnected(world: &World) -> bool {
     away > 1 && away * 3 > world.seen.by_key.len()
 }
 
-/// Why a node that the fleet file has no room for cannot go yet.
-fn hindrance_to_leaving(world: &World, node: &Node, now: Now) -> Option<Wait> {
-    if world.control.frozen_by.is_some() {
-        return Some(Wait::Frozen);
-    }
-    if node.virtual_addresses.is_empty() {
-        return None;
-    }
-    let peers = Peers::new(world);
-    let presence = world.seen.presence.get(&node.id);
-    if node.absence.is_none() && presence.is_none_or(|presence| presence.status.is_none()) {
-        return Some(Wait::Unknown { node: node.name.clone() });
-    }
-    let ahead = |peer: &&Node| peer.leaving && (peers.holdings(peer), &peer.id) < (peers.holdings(node), &node.id);
-    let peer = peers.of(node).find(ahead).map(|peer| Wait::Peer { node: node.name.clone(), peer: peer.name.clone() });
-    peer.or_else(|| peers.turn(node, |_| false, now)).or_else(|| peers.missing_backup(node, |peer| !peer.leaving))
-}
-
 pub fn decide(world: &World, now: Now) -> Steps {
     let mut steps = Steps::default();
     for node in world.nodes.values().filter(|node| node.leaving) {
-        match hindrance_to_leaving(world, node, now) {
-            None => steps.now.push(Step::Dismiss(node.id.clone())),
-            Some(wait) => {
+        match leaving::decide(world, node, now) {
+            Leave::Drain => steps.now.push(Step::Drain(node.id.clone())),
+            Leave::Now => steps.now.push(Step::Dismiss(node.id.clone())),
+            Leave::Later(why) => {
                 steps.wake_at(now.up + Duration::from_secs(1));
-                steps.kept.insert(node.id.clone(), wait.to_string());
+                steps.kept.insert(node.id.clone(), why);
             }
         }
     }
@@ -223,7 +205,8 @@ impl Steps {
                 continue;
             }
             // A node in a wave is the rollout's to judge: its silence may be an upgrade on trial.
-            let expected_back = world.seen.presence.contains_key(&node.id) || world.is_in_wave(&node.id);
+            let expected_back =
+                world.seen.presence.contains_key(&node.id) || world.is_in_wave(&node.id) || node.upkeep.is_rebooting();
             if expected_back || reinstalls >= MOST_REINSTALLS || much_is_disconnected(world) {
                 continue;
             }

@@ -24,6 +24,9 @@ pub fn describe(
         (_, Some((Resource::Held { reason, .. }, _))) => return plain(Action::Hold, reason),
         (_, Some(new)) => new,
         (Some((Resource::Check(_), _)), None) => return plain(Action::Remove, "it is no longer run"),
+        (Some((Resource::Balancer(_), _)), None) => {
+            return plain(Action::Remove, "Muster's HAProxy is stopped and removed");
+        }
         (Some((old, _)), None) if is_kept(old) => {
             return plain(Action::Remove, "it stays as it is, and Muster lets go of it");
         }
@@ -101,6 +104,7 @@ fn attributes(resource: &Resource) -> BTreeMap<String, String> {
             ("then", file.triggers.iter().map(ToString::to_string).reduce(|all, next| format!("{all}, {next}"))),
         ],
         Resource::Keepalived(_) => vec![("then", shown(&"reload keepalived, which is installed if it is missing"))],
+        Resource::Balancer(_) => vec![("then", shown(&"reload Muster's HAProxy, which is installed if it is missing"))],
         Resource::Check(check) => {
             let probe = match &check.probe {
                 Probe::Http { tls, address, path, status } => {

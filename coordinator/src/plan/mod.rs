@@ -11,6 +11,7 @@ pub mod reshape;
 pub mod rollout;
 pub mod standing;
 pub mod template;
+pub mod upkeep;
 pub mod vip;
 pub mod vrrp;
 pub mod wait;

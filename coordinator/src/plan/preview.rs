@@ -15,6 +15,7 @@ use super::describe::{Read, describe};
 use super::naming::Register;
 use super::render::{Member, Rendered, Renderer};
 use super::reshape::Newcomer;
+use super::vip;
 use crate::fleet::Fleet;
 use crate::world::{Node, Now, Revision, World};
 
@@ -80,6 +81,7 @@ impl Preview<'_> {
         changes.extend(self.claims(&mut after, &mut warnings));
         if revises {
             changes.extend(self.secret_changes());
+            changes.extend(vip::describe::changes(self.world, self.proposal));
             changes.extend(self.node_changes(after));
             let goal = self.world.goal().map(|(goal, _)| goal);
             let same = goal.is_some_and(|goal| goal.fleet == *fleet && goal.agent.is_same_build(&self.proposal.agent));
@@ -221,6 +223,11 @@ impl Preview<'_> {
             renderer.observe(&node.id, Some(node));
         }
 
+        renderer.observe_floating(&self.world.seen.floating);
+        for (name, roster) in vip::selection::forecast(self.world, self.proposal, &after, self.now.wall) {
+            renderer.observe_roster(&name, Some(&roster));
+        }
+
         let mut gathered = Gathered::default();
         let mut reached = BTreeSet::new();
         let nothing = Arc::new(Rendered { enforce: true, ..Rendered::default() });
@@ -270,7 +277,11 @@ impl Preview<'_> {
         }
 
         let differences = differences(&old.resources, &new.resources);
-        for (key, (before, after)) in &differences {
+        // A VIP is described once, and not for each of its peers.
+        let is_of_vip = |side: &Option<&Resource>| side.is_none_or(|resource| matches!(resource, Resource::Vip(_)));
+        for (key, (before, after)) in
+            differences.iter().filter(|(_, (before, after))| !is_of_vip(before) || !is_of_vip(after))
+        {
             // A machine that has not joined is only a forecast: it has no facts, and perhaps no name.
             let unjoined = node.facts.is_none();
             if unjoined && key == Resource::HOSTNAME_KEY {

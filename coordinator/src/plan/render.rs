@@ -16,9 +16,10 @@ use muster_shared::wire;
 use serde_json::json;
 
 use super::template::{Inputs, Reads, Rosters, Templates};
-use super::{host, naming};
-use crate::fleet::{Fleet, MachineId, Pool, Vars};
-use crate::world::{Addresses, Node, Revision, Unsealed, is_local_interface};
+use super::vip::haproxy::{Backend, Role};
+use super::{host, naming, vip};
+use crate::fleet::{Fleet, MachineId, Pool, Selector, Vars};
+use crate::world::{Addresses, DrainCause, Node, Revision, Roster, Traffic, Unsealed, is_local_interface};
 
 /// A desired state, but for its generation.
 #[derive(Debug, Default)]
@@ -33,6 +34,7 @@ pub struct Rendered {
     pub reads: BTreeSet<Name>,
     /// The secrets that its templates asked for.
     pub secrets: BTreeSet<Name>,
+    pub traffic: Arc<Traffic>,
 }
 
 impl Rendered {
@@ -70,7 +72,8 @@ impl Rendered {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Member {
     pub name: Hostname,
-    id: NodeId,
+    pub id: NodeId,
+    pub role: Role,
     sets_hostname: bool,
     reports_only: bool,
     pools: Vec<Name>,
@@ -79,8 +82,8 @@ pub struct Member {
     ssh_port: Option<u16>,
     zone: Option<Name>,
     arch: Option<Arch>,
-    addresses: Addresses,
-    facts: Option<Facts>,
+    pub addresses: Addresses,
+    pub facts: Option<Facts>,
 }
 
 impl Member {
@@ -89,6 +92,11 @@ impl Member {
         Self {
             name: node.name.clone(),
             id: node.id.clone(),
+            role: match node.upkeep.drain_cause() {
+                None => Role::Serving,
+                Some(DrainCause::Operator) => Role::Out,
+                Some(_) => Role::LastResort,
+            },
             sets_hostname: naming::sets_hostname(node),
             reports_only: node.reports_only,
             pools: node.pool_names().cloned().collect(),
@@ -128,6 +136,7 @@ type Output = (Content, Reads);
 #[derive(Default)]
 pub struct Renderer {
     members: Members,
+    vips: vip::render::Live,
     scopes: BTreeMap<u64, Scope>,
 }
 
@@ -142,6 +151,7 @@ struct Scope {
 #[derive(Debug)]
 struct Catalogue {
     fleet: Arc<Fleet>,
+    vips: Value,
     secrets: Unsealed,
     machine_tags: HashMap<MachineId, BTreeSet<Name>>,
     rosters: Mutex<BTreeMap<Name, Value>>,
@@ -172,6 +182,19 @@ impl Renderer {
         pools
     }
 
+    pub fn observe_roster(&mut self, vip: &Name, roster: Option<&Roster>) {
+        match roster {
+            Some(roster) => self.vips.rosters.insert(vip.clone(), roster.clone()),
+            None => self.vips.rosters.remove(vip),
+        };
+    }
+
+    /// Any template may name a floating IP, so every node is to be rendered again.
+    pub fn observe_floating(&mut self, floating: &vip::FloatingIps) {
+        self.vips.floating = floating.clone();
+        self.scopes.clear();
+    }
+
     pub fn forget_revisions(&mut self, keep: impl Fn(u64) -> bool) {
         self.scopes.retain(|number, _| keep(*number));
     }
@@ -186,7 +209,7 @@ impl Renderer {
                 ..Rendered::default()
             };
         };
-        let scope = self.scopes.entry(revision.number).or_insert_with(|| Scope::new(revision));
+        let scope = self.scopes.entry(revision.number).or_insert_with(|| Scope::new(revision, &self.vips.floating));
         let mut rendered = Rendered {
             enforce: pool.enforce && !member.reports_only,
             confirm_timeout: pool.rollout.confirm_timeout,
@@ -238,16 +261,34 @@ impl Renderer {
             ssh_port: member.ssh_port,
         }));
         rendered.reads.extend(reads.into_inner());
+        let read = RefCell::new(BTreeSet::new());
+        let backends = |select: &Selector| {
+            let by_pool_alone = select.tags.is_empty() && select.nodes.is_empty();
+            read.borrow_mut()
+                .extend(fleet.pools.keys().filter(|pool| !by_pool_alone || select.pools.contains(*pool)).cloned());
+            scope.catalogue.backends(select, &self.members)
+        };
+        vip::render::add(
+            &vip::render::Site { revision, member, pool: pool_name, live: &self.vips, backends: &backends },
+            &mut rendered,
+        );
+        rendered.reads.extend(read.into_inner());
         rendered
     }
 }
 
 impl Scope {
-    fn new(revision: &Revision) -> Self {
+    fn new(revision: &Revision, floating: &vip::FloatingIps) -> Self {
         let (fleet, secrets) = (&revision.fleet, revision.secrets.clone());
         let machines = fleet.racks().flat_map(|(_, rack)| &rack.machines).filter(|machine| !machine.tags.is_empty());
         let machine_tags = machines.map(|machine| (machine.access.machine(), machine.tags.clone())).collect();
-        let catalogue = Arc::new(Catalogue { fleet: fleet.clone(), secrets, machine_tags, rosters: Mutex::default() });
+        let catalogue = Arc::new(Catalogue {
+            vips: value(vip::render::for_templates(revision, floating)),
+            fleet: fleet.clone(),
+            secrets,
+            machine_tags,
+            rosters: Mutex::default(),
+        });
         Self { catalogue, templates: Templates::new(&fleet.templates), shared: HashMap::new() }
     }
 
@@ -262,6 +303,7 @@ impl Scope {
             fleet: value(json!({ "name": fleet.name, "domain": fleet.domain })),
             pools: Arc::new(Snapshot { catalogue: catalogue.clone(), members: members.clone() }),
             secrets: catalogue.secrets.clone(),
+            vips: catalogue.vips.clone(),
         };
         let (bytes, reads) = self.templates.render(template, inputs);
         let output = (bytes.map(|bytes| (Blob::of(&bytes), bytes.into())), reads);
@@ -277,6 +319,26 @@ impl Catalogue {
         let of_machine = member.machine.as_ref().and_then(|machine| self.machine_tags.get(machine));
         let of_node = self.fleet.nodes.get(&member.name).map(|node| &node.tags);
         [Some(&pool.tags), of_machine, of_node].into_iter().flatten().flatten().cloned().collect()
+    }
+
+    fn backends(&self, select: &Selector, members: &Members) -> Vec<Backend> {
+        let is_selected = |member: &&Member| {
+            let pool = pool_in(&self.fleet, &member.pools).filter(|_| member.facts.is_some());
+            pool.is_some_and(|(name, pool)| {
+                select.covers(name, pool) || select.selects(name, &self.tags(member, pool), &member.name)
+            })
+        };
+        let mut selected: Vec<_> = members.values().filter(is_selected).collect();
+        selected.sort_by_key(|member| (member.pools.first(), member.index));
+        let backend = |member: &Member| {
+            Some(Backend {
+                id: member.id.clone(),
+                name: member.name.clone(),
+                address: member.addresses.main()?,
+                role: member.role,
+            })
+        };
+        selected.into_iter().filter_map(backend).collect()
     }
 
     fn vars(&self, member: &Member) -> Vars {
@@ -300,6 +362,7 @@ impl Catalogue {
             "fqdn": domain.map_or_else(|| member.name.to_string(), |domain| format!("{}.{domain}", member.name)),
             "pool": pool.map(|(name, _)| name),
             "index": member.index,
+            "drained": member.role != Role::Serving,
             "zone": member.zone,
             "tags": pool.map(|(_, pool)| self.tags(member, pool)),
             "vars": self.vars(member),

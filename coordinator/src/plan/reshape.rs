@@ -29,7 +29,7 @@ pub fn reshape(nodes: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<BTreeMap
             node.former_pools.retain(|name| *name != new_name);
             node.former_pools.push(std::mem::replace(&mut node.pool, new_name));
         }
-        node.leaving = !fleet.pools.contains_key(&node.pool);
+        node.leaving = !fleet.pools.contains_key(&node.pool) || (node.leaving && node.upkeep.replacement.is_some());
         node.reports_only |= fleet.pools.get(&node.pool).is_some_and(|pool| !pool.enforce);
         let Some(claim) = &mut node.claim else { continue };
         match machines.get(&claim.access.machine()) {
@@ -42,7 +42,7 @@ pub fn reshape(nodes: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<BTreeMap
 
     for (pool, rack) in fleet.racks() {
         let mut claimed: Vec<_> =
-            reshaped.values_mut().filter(|node| node.pool == *pool && node.claim.is_some() && !node.leaving).collect();
+            reshaped.values_mut().filter(|node| node.pool == *pool && node.claim.is_some() && node.counts()).collect();
         // Claims that never came to anything go first, then the highest numbers.
         claimed.sort_by_key(|node| (node.key.is_none(), node.index));
         claimed.into_iter().skip(rack.size).for_each(|node| node.leaving = true);
@@ -91,6 +91,7 @@ impl Newcomer<'_> {
             fallback: 0,
             claim,
             leaving: false,
+            upkeep: Default::default(),
             created_at: now.wall,
             absence: None,
             build: None,

@@ -11,9 +11,11 @@ use muster_shared::text;
 
 use super::change::Change;
 use super::standing::{self, Problem, ProblemKind};
+use super::upkeep::drain;
+use super::vrrp::Peers;
 use super::wait::Wait;
 use super::wave;
-use crate::world::{Node, Now, Presence, START_GRACE, Traveller, Wave, World};
+use crate::world::{Node, Now, Presence, RolloutState, START_GRACE, Traveller, Wave, World};
 
 /// keepalived passes through its fault state when it starts or reloads.
 const VRRP_GRACE: Duration = Duration::from_secs(10);
@@ -25,6 +27,10 @@ pub enum Decision {
     Wait(Wait, Option<Duration>),
     /// Their goal would change nothing on these machines, so they need no wave.
     Relabel(Vec<NodeId>),
+    /// These nodes are next, once they are drained.
+    Board(Wave),
+    /// They are not, after all.
+    Disband,
     Begin(Wave),
     Soak,
     /// The wave is over. These members show that the change is good.
@@ -48,8 +54,41 @@ pub fn decide(world: &World, changes: &BTreeMap<NodeId, Change>, now: Now) -> De
     };
     match &world.transit.wave {
         Some(wave) => judge(world, wave, now),
-        None => doubt.unwrap_or_else(|| wave::next(world, changes, now)),
+        None => doubt.unwrap_or_else(|| match &world.transit.boarding {
+            Some(wave) => board(world, wave, changes, now),
+            None => wave::next(world, changes, now),
+        }),
     }
+}
+
+fn board(world: &World, wave: &Wave, changes: &BTreeMap<NodeId, Change>, now: Now) -> Decision {
+    let may_begin = world.goal().is_some_and(|(goal, rollout)| {
+        let is_held = rollout.state == RolloutState::Paused || world.control.frozen_by.is_some();
+        goal.number == wave.revision && (wave.back || !is_held)
+    });
+    let peers = Peers::new(world);
+    let mut waiting = None;
+    for (id, traveller) in &wave.members {
+        let node = world.nodes.get(id).filter(|node| may_begin && !node.leaving && changes.contains_key(id));
+        let Some(node) = node.filter(|_| world.seen.presence.get(id).is_some_and(|presence| !presence.is_paused()))
+        else {
+            return Decision::Disband;
+        };
+        let progress = traveller.drains.then(|| drain::progress(world, node, now)).unwrap_or_default();
+        let draining = progress
+            .waiting_for
+            .map(|what| Wait::Node { node: node.name.clone(), activity: format!("draining: {what}") });
+        // A backup may have failed while the node was drained.
+        let is_hurried = world.rollouts.get(&wave.revision).is_some_and(|rollout| rollout.is_hurried());
+        if draining.is_none() && traveller.drains && !is_hurried && peers.missing_backup(node, |_| true).is_some() {
+            return Decision::Disband;
+        }
+        waiting = waiting.or(draining);
+    }
+    waiting.map_or_else(
+        || Decision::Begin(wave.clone()),
+        |wait| Decision::Wait(wait, Some(now.up + Duration::from_secs(1))),
+    )
 }
 
 /// A fault that is slower than the soak shows in the earlier waves. In a large fleet something is always failing by

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_shared::report::{CheckState, ResourceState, VrrpState};
+use muster_shared::report::{CheckState, ResourceState, VrrpState, VrrpStatus};
 use muster_shared::text;
 use serde::{Deserialize, Serialize};
 
@@ -85,8 +85,14 @@ pub fn problems(node: &Node, presence: &Presence) -> Vec<Problem> {
         let message = because(format!("check {} fails", check.name), check.message.as_ref());
         add(format!("check:{}", check.name), ProblemKind::Check, message);
     }
-    for vrrp in status.vrrp.iter().filter(|vrrp| matches!(vrrp.state, VrrpState::Fault | VrrpState::Stopped)) {
-        let message = format!("VRRP instance {} is in state {}", vrrp.instance, vrrp.state);
+    for vrrp in &status.vrrp {
+        let message = match (vrrp.state, &vrrp.problem) {
+            (VrrpState::Fault | VrrpState::Stopped, why) => {
+                because(format!("VRRP instance {} is in state {}", vrrp.instance, vrrp.state), why.as_ref())
+            }
+            (_, Some(problem)) => format!("VRRP instance {}: {problem}", vrrp.instance),
+            _ => continue,
+        };
         add(format!("vrrp:{}", vrrp.instance), ProblemKind::Vrrp, message);
     }
     problems
@@ -163,6 +169,7 @@ fn disconnected(world: &World, node: &Node) -> (Stage, String) {
     let visit = node.claim.as_ref().and_then(|claim| world.seen.visits.get(&claim.access.machine()));
     let trouble = visit.and_then(|visit| visit.trouble());
     match (&node.absence, trouble) {
+        (Some(_), _) if node.upkeep.is_rebooting() => (Stage::Working, "rebooting".to_owned()),
         (None, Some(trouble)) => (Stage::Failed, format!("cannot install the agent: {trouble}")),
         (None, None) if node.claim.as_ref().is_some_and(|claim| !claim.installed) => {
             (Stage::Working, "installing the agent".to_owned())
@@ -215,9 +222,26 @@ fn connected(world: &World, node: &Node, presence: &Presence) -> (Stage, String)
         (Stage::Failed, format!("{}{more}", first.message))
     } else if behind {
         (Stage::Queued, format!("on revision {}, waiting for its wave to revision {goal}", node.revision))
+    } else if let Some(wait) = world.seen.peer_waits.get(&node.id).filter(|_| !node.reports_only) {
+        (Stage::Working, wait.clone())
+    } else if let Some(wait) = world.seen.upkeep_waits.get(&node.id) {
+        (Stage::Working, wait.clone())
     } else if !differing.is_empty() {
         (Stage::Differs, format!("reports only, and differs in {}", text::clip(&differing.join(", "), 300)))
     } else {
         (Stage::Converged, String::new())
     }
+}
+
+/// The VRRP instances that the node holds, or may hold for all that is known.
+pub fn held<'a>(world: &'a World, node: &Node) -> impl Iterator<Item = &'a VrrpStatus> + use<'a> {
+    let real = node.facts.as_ref().is_some_and(|facts| !facts.confined);
+    let status = world.seen.presence.get(&node.id).and_then(|presence| presence.status.as_ref());
+    let instances = status.into_iter().flat_map(|status| &status.vrrp);
+    instances.filter(move |vrrp| vrrp.state == VrrpState::Master || (real && vrrp.state == VrrpState::Unknown))
+}
+
+/// Nodes that hold fewer VIPs go first.
+pub fn holdings(world: &World, node: &Node) -> usize {
+    held(world, node).count()
 }

@@ -74,6 +74,7 @@ pub struct Inputs {
     pub node: Value,
     pub vars: Value,
     pub fleet: Value,
+    pub vips: Value,
     pub pools: Arc<dyn Rosters>,
     pub secrets: Unsealed,
 }
@@ -97,8 +98,15 @@ impl Templates {
             noted.lock().unwrap_or_else(PoisonError::into_inner).secrets.insert(name.clone());
             secrets.text(&SecretRef::Named(name)).map(str::to_owned).map_err(invalid)
         });
-        let root =
-            Root { secret, node: inputs.node, vars: inputs.vars, fleet: inputs.fleet, pools, reads: reads.clone() };
+        let root = Root {
+            secret,
+            node: inputs.node,
+            vars: inputs.vars,
+            fleet: inputs.fleet,
+            vips: inputs.vips,
+            pools,
+            reads: reads.clone(),
+        };
         let mut output = Bounded(Vec::new());
         let template = self.0.get_template(name);
         let result =
@@ -119,6 +127,7 @@ struct Root {
     node: Value,
     vars: Value,
     fleet: Value,
+    vips: Value,
     pools: Value,
     reads: Arc<Mutex<Reads>>,
 }
@@ -129,6 +138,7 @@ impl Object for Root {
             "node" => (&self.node, true),
             "vars" => (&self.vars, true),
             "fleet" => (&self.fleet, false),
+            "vips" => (&self.vips, false),
             "pools" => (&self.pools, false),
             "secret" => (&self.secret, false),
             _ => return None,

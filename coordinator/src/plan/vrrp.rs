@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use muster_shared::report::{CheckState, VrrpState, VrrpStatus};
+use muster_shared::report::{CheckState, VrrpState};
 
 use super::standing;
 use super::wait::Wait;
@@ -34,19 +34,6 @@ impl<'a> Peers<'a> {
         sharing.flatten().copied().filter(|peer| peer.id != node.id)
     }
 
-    /// The instances that the node holds, or may hold for all that is known.
-    fn held(&self, node: &Node) -> impl Iterator<Item = &'a VrrpStatus> {
-        let real = node.facts.as_ref().is_some_and(|facts| !facts.confined);
-        let status = self.world.seen.presence.get(&node.id).and_then(|presence| presence.status.as_ref());
-        let instances = status.into_iter().flat_map(|status| &status.vrrp);
-        instances.filter(move |vrrp| vrrp.state == VrrpState::Master || (real && vrrp.state == VrrpState::Unknown))
-    }
-
-    /// Nodes that hold fewer VIPs go first.
-    pub fn holdings(&self, node: &Node) -> usize {
-        self.held(node).count()
-    }
-
     /// Why it is not this node's turn. Peers that are `waiting` too go first if they hold fewer VIPs.
     pub fn turn(&self, node: &Node, waiting: impl Fn(&Node) -> bool, now: Now) -> Option<Wait> {
         if let Some(vip) = node.virtual_addresses.iter().find(|vip| self.world.seen.vacated.contains_key(vip)) {
@@ -56,8 +43,9 @@ impl<'a> Peers<'a> {
             let is_unknown = peer.absence.is_none() && !self.world.seen.presence.contains_key(&peer.id);
             is_unknown
                 || self.world.is_in_wave(&peer.id)
+                || peer.upkeep.is_rebooting()
                 || standing::recent_activity(self.world, peer, Self::LONGEST_TURN, now).is_some()
-                || (waiting(peer) && self.holdings(peer) < self.holdings(node))
+                || (waiting(peer) && standing::holdings(self.world, peer) < standing::holdings(self.world, node))
         })?;
         Some(Wait::Peer { node: node.name.clone(), peer: peer.name.clone() })
     }
@@ -65,7 +53,7 @@ impl<'a> Peers<'a> {
     /// Why the node must not be interrupted now. Only peers that `count` can take a VIP over.
     pub fn missing_backup(&self, node: &Node, count: impl Fn(&Node) -> bool) -> Option<Wait> {
         let own = self.world.seen.presence.get(&node.id)?;
-        self.held(node).flat_map(|vrrp| &vrrp.addresses).find_map(|vip| {
+        standing::held(self.world, node).flat_map(|vrrp| &vrrp.addresses).find_map(|vip| {
             let peers = self.by_address.get(vip)?.iter().filter(|peer| peer.id != node.id && count(peer));
             let mut presences = peers.map(|peer| self.world.seen.presence.get(&peer.id)).peekable();
             // A VIP with a single node has no backup to wait for.

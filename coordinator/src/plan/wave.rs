@@ -9,10 +9,14 @@ use super::change::Change;
 use super::render::pool_in;
 use super::rollout::Decision;
 use super::standing::{self, ProblemKind};
+use super::upkeep::drain;
+use super::vip::roster;
 use super::vrrp::Peers;
 use super::wait::Wait;
 use crate::fleet::{Policy, Window};
-use crate::world::{Class, Node, Now, Presence, Revision, Rollout, RolloutState, START_GRACE, Traveller, Wave, World};
+use crate::world::{
+    Class, DrainCause, Node, Now, Presence, Revision, Rollout, RolloutState, START_GRACE, Traveller, Wave, World,
+};
 
 /// How long a node that is busy with something else keeps its wave waiting. What was wrong with it before the change
 /// is known only once it has settled.
@@ -109,7 +113,7 @@ impl<'a> Picker<'a> {
         candidates.sort_by_cached_key(|c| {
             let unproved = self.world.transit.unproved.contains_key(&c.node.id);
             let troubled = !standing::problems(c.node, c.presence).is_empty();
-            (!unproved, troubled, self.peers.holdings(c.node), c.node.index, c.node.pool.clone())
+            (!unproved, troubled, standing::holdings(self.world, c.node), c.node.index, c.node.pool.clone())
         });
         let totals = self.lane_totals(&candidates);
         let waiting: BTreeSet<_> = candidates.iter().map(|c| &c.node.id).collect();
@@ -148,7 +152,14 @@ impl<'a> Picker<'a> {
         }
         match first_hindrance {
             Some(wait) if self.members.is_empty() => Decision::Wait(wait, Some(self.now.up + Duration::from_secs(1))),
-            _ => Decision::Begin(Wave { revision: self.goal.number, back: self.back, members: self.members }),
+            _ => {
+                let wave = Wave { revision: self.goal.number, back: self.back, members: self.members };
+                if wave.members.values().any(|traveller| traveller.drains) {
+                    Decision::Board(wave)
+                } else {
+                    Decision::Begin(wave)
+                }
+            }
         }
     }
 
@@ -196,8 +207,23 @@ impl<'a> Picker<'a> {
         if let Some(activity) = settling.filter(|_| needs_baseline || candidate.presence.status.is_none()) {
             return Some(Wait::Node { node: node.name.clone(), activity });
         }
-        if let Some(wait) = self.peers.turn(node, |peer| waiting.contains(&peer.id), self.now) {
+        if let Some(wait) = self
+            .peers
+            .turn(node, |peer| waiting.contains(&peer.id), self.now)
+            .or_else(|| roster::hindrance(self.world, node))
+        {
             return Some(wait);
+        }
+        let mut in_upkeep = self.world.seen.in_upkeep.keys().filter_map(|id| self.world.nodes.get(id));
+        let is_away = |other: &Node| {
+            other.upkeep.is_rebooting()
+                || matches!(other.upkeep.drain_cause(), Some(DrainCause::Rollout | DrainCause::Reboot))
+        };
+        let is_in_the_way =
+            |other: &Node| other.id == node.id || (other.pool == node.pool && candidate.change.stops_service);
+        if let Some(other) = in_upkeep.find(|other| is_away(other) && is_in_the_way(other)) {
+            let activity = self.world.seen.upkeep_waits.get(&other.id).cloned().unwrap_or_else(|| "drained".to_owned());
+            return Some(Wait::Node { node: other.name.clone(), activity });
         }
         self.peers.missing_backup(node, |_| true).filter(|_| candidate.change.interrupts && !self.rollout.is_hurried())
     }
@@ -210,6 +236,19 @@ impl<'a> Picker<'a> {
             || self.peers.of(node).any(|peer| self.members.contains_key(&peer.id))
         {
             return false;
+        }
+        // Backends that are drained serve nobody, so half of them stay, unless `max_unavailable` says how many.
+        if candidate.change.stops_service
+            && !room.contains_key(&node.pool)
+            && !drain::routes_to(self.world, node).is_empty()
+        {
+            let is_serving = |id: &&NodeId| {
+                self.world.seen.presence.contains_key(*id) && !self.world.seen.in_upkeep.contains_key(*id)
+            };
+            let serving = self.world.seen.by_pool.get(&node.pool).into_iter().flatten().filter(is_serving);
+            if in_pool >= (serving.take(2 * in_pool + 2).count() / 2).max(1) {
+                return false;
+            }
         }
         *self.in_lane.entry(candidate.lane.clone()).or_default() += 1;
         *self.in_class.entry(candidate.class.clone()).or_default() += 1;
@@ -240,6 +279,7 @@ impl<'a> Picker<'a> {
             // A candidate that hangs is silent for its whole trial, and the old agent then has to find its way back.
             patience: if change.upgrades { self.goal.fleet.trial_timeout + 3 * PATIENCE } else { PATIENCE },
             timeout: policy.wave_timeout,
+            drains: change.stops_service && drain::has_traffic(self.world, node),
         };
         match self.world.transit.unproved.get(&node.id) {
             // What the superseded change broke is still to be blamed on it.
@@ -247,6 +287,7 @@ impl<'a> Picker<'a> {
                 soak: if earlier.soak.is_zero() { fresh.soak } else { policy.soak },
                 patience: fresh.patience.max(earlier.patience),
                 timeout: fresh.timeout,
+                drains: fresh.drains,
                 ..earlier.clone()
             },
             None => fresh,

@@ -21,6 +21,8 @@ pub struct Event {
     /// `None` for what Muster did or saw by itself.
     pub author: Option<Author>,
     pub node: Option<Hostname>,
+    /// The VIP or VRRP instance that it is about.
+    pub vip: Option<String>,
     pub message: String,
 }
 
@@ -73,6 +75,13 @@ impl std::fmt::Display for EventKind {
 }
 
 impl World {
+    pub fn record_of_vip(&mut self, now: Now, kind: EventKind, vip: &str, node: Option<&Hostname>, message: &str) {
+        self.record(now, kind, None, node, message);
+        if let Some(id) = self.events.keys().next_back().copied() {
+            self.events.update(&id, |event| event.vip = Some(vip.to_owned()));
+        }
+    }
+
     pub fn record(
         &mut self,
         now: Now,
@@ -85,7 +94,10 @@ impl World {
         let message = text::clip(&text::one_line(&self.seen.mask.hide(message)), 1000);
         let subject = node.map_or(String::new(), |node| format!("{node}: "));
         tracing::info!("{subject}{message}{}", author.map_or(String::new(), |author| format!(" (by {author})")));
-        self.events.insert(id, Event { id, at: now.wall, kind, author: author.cloned(), node: node.cloned(), message });
+        self.events.insert(
+            id,
+            Event { id, at: now.wall, kind, author: author.cloned(), node: node.cloned(), vip: None, message },
+        );
         // Pruning reads the whole trail, so it is done for many events at once.
         if id.is_multiple_of(500) {
             for observations in [true, false] {

@@ -6,11 +6,13 @@ mod mask;
 mod node;
 mod presence;
 mod revision;
+mod roster;
 mod secret;
 mod table;
 mod token;
+mod upkeep;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,7 +20,7 @@ use jiff::Timestamp;
 use muster_shared::blob::Hash;
 use muster_shared::durable::Stored;
 use muster_shared::identity::PublicKey;
-use muster_shared::names::NodeId;
+use muster_shared::names::{Name, NodeId};
 use serde::{Deserialize, Serialize};
 
 pub use event::{Author, Event, EventKind};
@@ -27,9 +29,11 @@ pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, is_local_interface};
 pub use presence::{Expected, Presence};
 pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
+pub use roster::{Departed, Peer, Phase, Roster, Traffic};
 pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
 pub use table::{Single, Table};
 pub use token::Token;
+pub use upkeep::{Drain, DrainCause, Reboot, RebootStep, Replacement, Upkeep};
 
 use crate::fleet::{Fleet, MachineId};
 use crate::store::{Store, Write};
@@ -62,6 +66,8 @@ pub struct Control {
 pub struct Transit {
     /// There is one wave at most, whatever it belongs to.
     pub wave: Option<Wave>,
+    /// The next wave, while its nodes are drained. None of them has moved yet.
+    pub boarding: Option<Wave>,
     /// Nodes that are left on a revision which was superseded before their soak was over, or stopped. They go first.
     pub unproved: BTreeMap<NodeId, Traveller>,
     /// Nodes of the open rollout's earlier waves, which are watched until it ends.
@@ -72,6 +78,7 @@ macro_rules! format_1 {
     ($($type:ty),*) => {$(impl Stored for $type { const FORMAT: u32 = 1; })*};
 }
 
+format_1!(Roster);
 format_1!(Control, Transit, Node, Tombstone, MachineRecord, Revision, Rollout, AgentBinary, Token, Secret, Event);
 
 format_1!(NamedSecret);
@@ -105,6 +112,8 @@ world! {
     /// The keys of removed nodes, which are told so if they ever call again.
     tombstones: Table<String, Tombstone>,
     machines: Table<MachineId, MachineRecord>,
+ /// By the name of their VIP.
+ rosters: Table<Name, Roster>,
     revisions: Table<u64, Revision>,
     /// One for each revision.
     rollouts: Table<u64, Rollout>,
@@ -132,8 +141,35 @@ pub struct Seen {
     pub vacated: BTreeMap<std::net::IpAddr, Duration>,
     /// Why each leaving node has not left yet.
     pub kept: HashMap<NodeId, String>,
+    /// The nodes that go, or went, by each pool's name.
+    pub by_pool: BTreeMap<Name, BTreeSet<NodeId>>,
+    /// The nodes that have planned work, and when they last took a step in it.
+    pub in_upkeep: BTreeMap<NodeId, Duration>,
+    /// What that work waits for.
+    pub upkeep_waits: HashMap<NodeId, String>,
+    /// Why a node has not started as the peer of a VIP yet.
+    pub peer_waits: HashMap<NodeId, String>,
+    pub floating: BTreeMap<Name, crate::providers::cloud::FloatingIp>,
     pub wave_began: Duration,
     pub soak_began: Option<Duration>,
+}
+
+impl Seen {
+    /// Follows a node's record from `old` to `new`.
+    pub fn index(&mut self, old: Option<&Node>, new: Option<&Node>) {
+        if let Some(old) = old {
+            old.pool_names().for_each(|pool| _ = self.by_pool.entry(pool.clone()).or_default().remove(&old.id));
+            if new.is_none_or(|new| new.upkeep.is_none()) {
+                self.in_upkeep.remove(&old.id);
+            }
+        }
+        if let Some(new) = new {
+            new.pool_names().for_each(|pool| _ = self.by_pool.entry(pool.clone()).or_default().insert(new.id.clone()));
+            if !new.upkeep.is_none() {
+                self.in_upkeep.entry(new.id.clone()).or_default();
+            }
+        }
+    }
 }
 
 /// How long after a start a node that has not called is unknown, rather than offline.
@@ -168,6 +204,16 @@ impl World {
         } else {
             revision.number
         }
+    }
+
+    /// The nodes that are in this pool as `fleet` sees it.
+    pub fn nodes_in<'a>(&'a self, fleet: &'a Fleet, pool: &'a Name) -> impl Iterator<Item = &'a Node> {
+        let nodes = self.seen.by_pool.get(pool).into_iter().flatten().filter_map(|id| self.nodes.get(id));
+        nodes.filter(move |node| node.pool_names().find(|name| fleet.pools.contains_key(*name)) == Some(pool))
+    }
+
+    pub fn is_boarding(&self, node: &NodeId) -> bool {
+        self.transit.boarding.as_ref().is_some_and(|wave| wave.members.contains_key(node))
     }
 
     pub fn is_in_wave(&self, node: &NodeId) -> bool {

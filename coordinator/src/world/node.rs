@@ -10,7 +10,8 @@ use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
 use muster_shared::report::Facts;
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{Access, Pattern};
+use super::Upkeep;
+use crate::fleet::{Access, Fleet, Machine, Pattern, Selector};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -37,6 +38,7 @@ pub struct Node {
     pub claim: Option<Claim>,
     /// The fleet file no longer has room for it. It goes as soon as that is safe.
     pub leaving: bool,
+    pub upkeep: Upkeep,
     pub created_at: Timestamp,
     /// Set while it is known to be offline.
     pub absence: Option<Absence>,
@@ -95,6 +97,35 @@ impl Node {
     /// Whether it gets a desired state: it is approved, and has said what it is.
     pub fn is_managed(&self) -> bool {
         self.approved && self.build.is_some() && self.facts.is_some()
+    }
+
+    pub fn zone(&self) -> Option<&Name> {
+        self.claim.as_ref()?.zone.as_ref()
+    }
+
+    /// Whether a selector of this fleet selects it.
+    pub fn is_selected(&self, fleet: &Fleet, select: &Selector) -> bool {
+        let Some((name, pool)) = self.pool_names().find_map(|name| fleet.pools.get_key_value(name)) else {
+            return false;
+        };
+        let has_tag = |tags: &BTreeSet<Name>| !tags.is_disjoint(&select.tags);
+        let is_own = |machine: &&Machine| {
+            self.claim.as_ref().is_some_and(|claim| claim.access.machine() == machine.access.machine())
+        };
+        select.covers(name, pool)
+            || select.nodes.contains(&self.name)
+            || fleet.nodes.get(&self.name).is_some_and(|settings| has_tag(&settings.tags))
+            || pool
+                .rack
+                .iter()
+                .flat_map(|rack| &rack.machines)
+                .filter(|machine| has_tag(&machine.tags))
+                .any(|machine| is_own(&machine))
+    }
+
+    /// Whether it takes one of its pool's places.
+    pub fn counts(&self) -> bool {
+        !self.leaving && self.upkeep.replacement.is_none()
     }
 
     /// Its pool's present name, then the former ones.

@@ -1,10 +1,13 @@
 //! A connected node: what it has said on this link, and what it has been told.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_shared::desired::Release;
 use muster_shared::report::{CheckState, Received, Sample, Status, Upgrade, VrrpState};
+
+use super::Traffic;
 
 #[derive(Debug, Clone)]
 pub struct Presence {
@@ -19,6 +22,7 @@ pub struct Presence {
     pub expected: Option<Expected>,
     /// It was asked to retry, so its status no longer counts.
     pub retrying: bool,
+    pub told_to_reboot: bool,
     /// Why a new state or a retry is being kept from it.
     pub queued: Option<String>,
     pub status: Option<Status>,
@@ -31,6 +35,7 @@ pub struct Presence {
 pub struct Expected {
     pub received: Received,
     pub agent: Option<Release>,
+    pub traffic: Arc<Traffic>,
 }
 
 impl Presence {
@@ -40,6 +45,11 @@ impl Presence {
         (status.about == Some(expected.received) && status.busy.is_none() && !self.retrying).then_some(status)
     }
 
+    /// Its verdict, with what the state that it is about says of traffic.
+    pub fn settled(&self) -> Option<(&Status, &Traffic)> {
+        Some((self.verdict()?, &*self.expected.as_ref()?.traffic))
+    }
+
     pub fn is_paused(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.paused_until.is_some())
     }
@@ -47,7 +57,10 @@ impl Presence {
     pub fn is_healthy(&self) -> bool {
         self.status.as_ref().is_some_and(|status| {
             status.checks.iter().all(|check| check.state == CheckState::Passing)
-                && status.vrrp.iter().all(|vrrp| !matches!(vrrp.state, VrrpState::Fault | VrrpState::Stopped))
+                && status
+                    .vrrp
+                    .iter()
+                    .all(|vrrp| !matches!(vrrp.state, VrrpState::Fault | VrrpState::Stopped) && vrrp.problem.is_none())
         })
     }
 }

@@ -177,4 +177,6 @@ pub struct Traveller {
     /// How long it may be out of touch.
     pub patience: Duration,
     pub timeout: Duration,
+    /// The change stops a service, and traffic goes to the node.
+    pub drains: bool,
 }

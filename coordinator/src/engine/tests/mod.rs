@@ -7,3 +7,6 @@ mod puppet;
 mod racks;
 mod rollouts;
 mod sim;
+mod traffic;
+mod upkeep;
+mod vips;

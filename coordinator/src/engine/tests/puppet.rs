@@ -50,6 +50,8 @@ pub struct Puppet {
     switching: bool,
     cut_until: Option<(u64, String)>,
     pub undone: bool,
+    pub boots: u32,
+    pub balancer: super::traffic::Balancer,
     failed: Option<FailedRelease>,
     pub last_status: Option<(Status, Upgrade)>,
 }
@@ -83,6 +85,8 @@ impl Puppet {
             switching: false,
             cut_until: None,
             undone: false,
+            boots: 0,
+            balancer: Default::default(),
             failed: None,
             last_status: None,
         }
@@ -91,6 +95,13 @@ impl Puppet {
     pub fn suffers(&self, text: &str, fate: &str) -> bool {
         text.split_whitespace()
             .any(|word| word == fate || [&*self.pool, self.arch].iter().any(|own| word == format!("{fate}@{own}")))
+    }
+
+    /// It stays off until its story powers it again.
+    pub fn reboot(&mut self, boot_id: &str) {
+        if boot_id == self.boots.to_string() {
+            (self.boots, self.powered) = (self.boots + 1, false);
+        }
     }
 
     pub fn is_in_flight(&self) -> bool {
@@ -122,6 +133,7 @@ impl Sim {
                 Greeting { commit: stamp.commit, version: stamp.version, arch: stamp.arch, binary: blob.hash, holds };
             (puppet.session, puppet.last_status) = (Some(session), None);
             let addresses = vec![Address { interface: "eth0".into(), ip: [10, 0, 0, at as u8 + 1].into(), prefix: 24 }];
+            let boot_id = puppet.boots.to_string();
             let remote = ([10, 0, 0, at as u8 + 1], 1).into();
             if let Admission::Dismissed(dismissal) =
                 self.act(|engine, now| engine.connect(key, (session, remote), greeting, Vec::new(), now))
@@ -130,7 +142,7 @@ impl Sim {
                 return;
             }
             self.act(|engine, now| {
-                engine.report(&id, session, Report::Facts(Facts { addresses, ..Facts::default() }), now)
+                engine.report(&id, session, Report::Facts(Facts { addresses, boot_id, ..Facts::default() }), now)
             });
         }
         let puppet = &self.puppets[at];
@@ -165,6 +177,7 @@ impl Sim {
                 }
             }
         }
+        puppet.balancer.take(&state);
         let app = state.resources.iter().find(|resource| resource.key() == "file:/etc/app");
         let text = match app.map(Resource::content) {
             _ if !state.enforce => return,
@@ -210,6 +223,7 @@ impl Sim {
             };
             status.resources.push(ResourceStatus { key: resource.key(), state, message, diff: None, repairs: 0 });
         }
+        puppet.balancer.report(&mut status);
         status.vrrp.extend(puppet.vrrp.map(|(vip, master)| VrrpStatus {
             instance: "front".into(),
             router_id: Some(vip),

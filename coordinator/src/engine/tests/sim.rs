@@ -155,6 +155,9 @@ impl Sim {
                     (self.puppets[at].session, self.puppets[at].dismissed) = (None, dismissal);
                 }
             }
+            Effect::Reboot { session, boot_id } => {
+                by_session(&mut self.puppets, session).into_iter().for_each(|at| self.puppets[at].reboot(&boot_id))
+            }
             Effect::Visit(job) => self.jobs.push(*job),
             Effect::Assign { .. } | Effect::Collect { .. } => {}
         }
@@ -253,6 +256,7 @@ impl Sim {
     pub fn advance(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.clock += 1;
+            self.elect();
             (0..self.puppets.len()).for_each(|at| self.live(at));
             if self.wake.is_some_and(|wake| wake <= self.now().up) {
                 self.act(|_, _| ());

@@ -8,9 +8,11 @@ mod pools;
 mod reader;
 mod rollout;
 mod selector;
+mod services;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod vips;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -105,7 +107,7 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
     let selectable = selector::Selectable::new(&pools, &nodes);
     let entries = entries::entries(root, &selectable, sources);
     let host = host::host(root, &selectable);
-    let vips = BTreeMap::new();
+    let vips = vips::vips(root, &selectable, &entries, sources);
     let exec = agent.as_ref().and_then(|agent| agent.read("exec", Item::flag)).unwrap_or(true);
     let vars = vars(root);
     Some(Fleet {

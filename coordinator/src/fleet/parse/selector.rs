@@ -57,12 +57,10 @@ impl<'a> Selectable<'a> {
 
     /// Whether two selectors are sure to meet. Those that meet only on some node are caught when it is rendered.
     pub fn overlap(&self, a: &Selector, b: &Selector) -> bool {
-        let covers =
-            |select: &Selector, name, pool: &Pool| select.pools.contains(name) || !select.tags.is_disjoint(&pool.tags);
         a.is_everything()
             || b.is_everything()
             || !a.tags.is_disjoint(&b.tags)
             || !a.nodes.is_disjoint(&b.nodes)
-            || self.pools.iter().any(|(name, pool)| covers(a, name, pool) && covers(b, name, pool))
+            || self.pools.iter().any(|(name, pool)| a.covers(name, pool) && b.covers(name, pool))
     }
 }

@@ -1,0 +1,153 @@
+//! What one node is given for the VIPs of its pool.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use muster_shared::desired::{BalancerSpec, KeepalivedSpec, OnRemove, Resource};
+use muster_shared::names::Name;
+
+use super::haproxy::{self, Backend, Listener, Role};
+use super::keepalived::{self, Instance};
+use super::placement::{Placement, place};
+use super::{Definition, FloatingIps};
+use crate::fleet::Selector;
+use crate::fleet::vip::{Password, check_password};
+use crate::plan::render::{Member, Rendered};
+use crate::world::{Phase, Revision, Roster, Traffic};
+
+/// What changes about VIPs with no new revision.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Live {
+    pub rosters: BTreeMap<Name, Roster>,
+    pub floating: FloatingIps,
+}
+
+/// The node that is being rendered.
+pub struct Site<'a> {
+    pub revision: &'a Revision,
+    pub member: &'a Member,
+    pub pool: &'a Name,
+    pub live: &'a Live,
+    pub backends: &'a dyn Fn(&Selector) -> Vec<Backend>,
+}
+
+pub fn add(site: &Site<'_>, rendered: &mut Rendered) {
+    let Site { revision, member, pool, live, .. } = site;
+    let mut traffic = Traffic { is_draining: member.role != Role::Serving, ..Traffic::default() };
+    let (mut instances, mut listeners) = (Vec::new(), Vec::new());
+    let (mut was_given_one, mut held) = (false, None);
+    for name in revision.fleet.vips.iter().filter(|(_, vip)| vip.pool == **pool).map(|(name, _)| name) {
+        let Some(definition) = Definition::of(revision, name, &live.floating) else { continue };
+        let Some(first) = definition.addresses().first().copied() else { continue };
+        let roster = live.rosters.get(name);
+        let phase = roster.and_then(|roster| roster.peer(&member.id)).map(|peer| peer.phase);
+        let running = roster.filter(|roster| roster.lets_run(&member.id, definition.dialect(roster)));
+        let instance = place(definition.vip, first, member.facts.as_ref(), member.addresses)
+            .and_then(|placement| running.map(|roster| instance(site, definition, roster, placement)).transpose());
+        match (instance, running) {
+            (Ok(Some(instance)), Some(roster)) => {
+                traffic.instances.insert(name.clone(), (definition.dialect(roster), roster.addresses()));
+                rendered.resources.push(Resource::Vip(keepalived::spec(&instance)));
+                instances.push(instance);
+            }
+            (Ok(_), _) => {}
+            (Err(reason), Some(_)) => held = Some(format!("VIP {name}: {reason}")),
+            (Err(reason), None) => rendered.resources.push(Resource::Held { key: format!("vip:{name}"), reason }),
+        }
+        was_given_one |= phase.is_some_and(|phase| phase != Phase::Listed);
+        let services = definition.vip.services.iter().filter(|_| phase.is_some());
+        listeners.extend(services.map(|(service_name, service)| Listener {
+            vip: name,
+            name: service_name,
+            addresses: definition.addresses().iter().map(IpNet::addr).collect(),
+            service,
+            backends: (site.backends)(&service.backends),
+        }));
+    }
+
+    let own = rendered.resources.iter().position(|resource| resource.key() == Resource::KEEPALIVED_KEY);
+    if was_given_one {
+        let nothing = KeepalivedSpec { content: None, generated: None, on_remove: OnRemove::Restore, sensitive: false };
+        let merged = match (own.map(|at| rendered.resources.remove(at)).unwrap_or(Resource::Keepalived(nothing)), held)
+        {
+            (_, Some(reason)) => Resource::Held { key: Resource::KEEPALIVED_KEY.to_owned(), reason },
+            (Resource::Keepalived(spec), None) => Resource::Keepalived(KeepalivedSpec {
+                generated: (!instances.is_empty()).then(|| keepalived::config(&instances)),
+                sensitive: spec.sensitive
+                    || instances.iter().any(|i| matches!(i.vip.auth_pass, Some(Password::Secret(_)))),
+                ..spec
+            }),
+            (own_is_held, None) => own_is_held,
+        };
+        rendered.resources.push(merged);
+    }
+    if !listeners.is_empty() {
+        let mut draining = Vec::new();
+        for listener in &listeners {
+            for backend in listener.backends.iter().filter(|backend| backend.role != Role::Serving) {
+                traffic.spared.insert(backend.id.clone());
+                draining.push(SocketAddr::new(backend.address, listener.service.backend_port));
+            }
+        }
+        rendered.resources.push(Resource::Balancer(BalancerSpec { config: haproxy::config(&listeners), draining }));
+    }
+    if traffic.is_draining {
+        rendered.resources.push(Resource::Drain);
+    }
+    rendered.traffic = Arc::new(traffic);
+}
+
+fn instance<'a>(
+    site: &Site<'_>,
+    definition: Definition<'a>,
+    roster: &Roster,
+    placement: Placement,
+) -> Result<Instance<'a>, String> {
+    let (Definition { name, vip, .. }, member) = (definition, site.member);
+    let Placement { interface, source, address_interface } = placement;
+    let auth_pass = match &vip.auth_pass {
+        Some(Password::Text(text)) => Some(text.clone()),
+        Some(Password::Secret(secret)) => Some(site.revision.secrets.text(secret)?.trim_end().to_owned()),
+        None => None,
+    };
+    auth_pass.as_deref().map(check_password).transpose()?;
+    let rank = roster.peers.iter().position(|peer| peer.node == member.id).unwrap_or_default();
+    Ok(Instance {
+        name,
+        vip,
+        addresses: definition.addresses(),
+        router_id: definition.router_id(roster),
+        auth_pass,
+        interface,
+        address_interface,
+        source,
+        peers: roster
+            .addresses()
+            .into_iter()
+            .filter(|peer| *peer != source && peer.is_ipv4() == source.is_ipv4())
+            .collect(),
+        rank,
+        is_preferred: vip.prefer.as_ref().map_or(roster.homing && rank == 0, |preferred| *preferred == member.name),
+        is_taking_over: roster.taking_over,
+    })
+}
+
+/// `vips`, as templates see it. A floating IP has no address until its cloud has given one.
+pub fn for_templates(revision: &Revision, floating: &FloatingIps) -> serde_json::Value {
+    let all = revision.fleet.vips.keys().filter_map(|name| Definition::of(revision, name, floating));
+    let describe = |definition: Definition<'_>| {
+        let addresses: Vec<_> = definition.addresses().iter().map(IpNet::addr).collect();
+        let ports =
+            definition.vip.services.iter().map(|(name, service)| (name, serde_json::json!({ "port": service.port })));
+        let value = serde_json::json!({
+            "pool": definition.vip.pool,
+            "address": addresses.first(),
+            "addresses": Some(&addresses).filter(|all| !all.is_empty()),
+            "services": ports.collect::<BTreeMap<_, _>>(),
+        });
+        (definition.name.to_string(), value)
+    };
+    serde_json::Value::Object(all.map(describe).collect())
+}
