@@ -219,8 +219,10 @@ impl<'a> Picker<'a> {
             other.upkeep.is_rebooting()
                 || matches!(other.upkeep.drain_cause(), Some(DrainCause::Rollout | DrainCause::Reboot))
         };
-        let is_in_the_way =
-            |other: &Node| other.id == node.id || (other.pool == node.pool && candidate.change.stops_service);
+        let is_in_the_way = |other: &Node| match other.id == node.id {
+            true => other.upkeep.is_rebooting(),
+            false => other.pool == node.pool && candidate.change.stops_service && node.upkeep.drain.is_none(),
+        };
         if let Some(other) = in_upkeep.find(|other| is_away(other) && is_in_the_way(other)) {
             let activity = self.world.seen.upkeep_waits.get(&other.id).cloned().unwrap_or_else(|| "drained".to_owned());
             return Some(Wait::Node { node: other.name.clone(), activity });

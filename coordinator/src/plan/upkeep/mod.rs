@@ -48,12 +48,13 @@ pub fn decide(world: &World, node: &Node, now: Now) -> Option<Step> {
 fn end_drain(world: &World, node: &Node, now: Now) -> Option<Step> {
     let drain = node.upkeep.drain.as_ref()?;
     let presence = world.seen.presence.get(&node.id);
-    let is_changing = presence.is_none_or(|presence| standing::activity(node, presence).is_some());
+    let is_changing =
+        presence.map_or(world.is_in_wave(&node.id), |presence| standing::activity(node, presence).is_some());
     let is_needed = match drain.cause {
         DrainCause::Operator => true,
         DrainCause::Leaving => node.leaving,
         DrainCause::Reboot => node.upkeep.is_rebooting(),
-        DrainCause::Rollout => world.is_boarding(&node.id) || (world.is_in_wave(&node.id) && is_changing),
+        DrainCause::Rollout => world.is_boarding(&node.id) || is_changing,
     };
     if is_needed {
         return None;
