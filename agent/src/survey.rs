@@ -14,7 +14,9 @@ use crate::layout::Layout;
 use crate::link::Reports;
 use crate::reconcile::Outcome;
 use crate::record::{Record, record};
+use crate::vrrp::config::Config;
 
+const KEEPALIVED_PID: &str = "/run/keepalived.pid";
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The addresses that VRRP moves. They are stored, because the first report after a start comes before the
@@ -54,7 +56,11 @@ impl Survey {
     }
 
     fn refresh(&self) {
-        let floating = Vec::from_iter(self.floating.borrow().addresses.iter().copied());
+        let mut floating = Vec::from_iter(self.floating.borrow().addresses.iter().copied());
+        // keepalived may put an address up before the reconciler has heard of it, or even has a target.
+        if self.layout.locate(KEEPALIVED_PID).exists() {
+            floating.extend(Config::on_disk(&self.layout).addresses());
+        }
         let facts = facts::facts(&self.layout, &floating);
         self.reports.send_if_modified(|reports| std::mem::replace(&mut reports.facts, facts) != reports.facts);
     }

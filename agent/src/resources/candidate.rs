@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use muster_shared::blob::{Blob, Hash};
+use muster_shared::blob::Hash;
 use muster_shared::desired::Command;
 
 use super::Machine;
@@ -24,7 +24,7 @@ const MAX_NEIGHBOURS: usize = 10_000;
 
 pub struct Candidate<'a> {
     pub path: &'a Path,
-    pub content: Blob,
+    pub source: Source<'a>,
     pub attributes: Attributes,
     pub sensitive: bool,
 }
@@ -54,7 +54,7 @@ impl Candidate<'_> {
         let staged = likeness(self.path);
         fs::create_dir_all(staged.parent().unwrap_or(scratch))?;
         let file = File::create_new(&staged)?;
-        shape::copy(Source::Stored(&machine.blobs.path(self.content.hash)).open()?, &file)?;
+        shape::copy(self.source.open()?, &file)?;
         self.attributes.give_to(&file)?;
         for directory in self.path.ancestors().skip(1).take(2) {
             let neighbours = fs::read_dir(machine.layout.locate(directory)).into_iter().flatten().flatten();

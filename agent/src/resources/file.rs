@@ -62,7 +62,8 @@ impl Kind for FileSpec {
     fn validate(&self, machine: &Machine, original: &Original, sensitive: bool) -> Result<()> {
         let Some(validator) = &self.validate else { return Ok(()) };
         let attributes = attributes(self, machine, Some(original))?;
-        Candidate { path: self.path.as_path(), content: self.content, attributes, sensitive }
+        let stored = machine.blobs.path(self.content.hash);
+        Candidate { path: self.path.as_path(), source: Source::Stored(&stored), attributes, sensitive }
             .validate(machine, validator)
     }
 

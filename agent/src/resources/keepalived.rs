@@ -1,18 +1,34 @@
 //! keepalived with a given config: installed, enabled and running. A running one is reloaded, never restarted.
 
+use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use muster_shared::desired::{Command, KEEPALIVED_CONFIG, KeepalivedSpec, OnRemove, Trigger};
+use anyhow::{Context, Result, bail};
+use muster_shared::blob::Blob;
+use muster_shared::desired::{Command, DRAIN_FILE, KEEPALIVED_CONFIG, KeepalivedSpec, OnRemove, Resource, Trigger};
 
 use super::candidate::Candidate;
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
 use crate::host::shape::{Attributes, Shape, Source};
 use crate::host::systemd::{self, UnitState};
-use crate::host::{packages, process};
+use crate::host::{lock, packages, process};
+use crate::vrrp::config::Config;
+use crate::vrrp::{dump, takeover, tracks};
 
 pub const UNIT: &str = "keepalived.service";
 const PROGRAM: &str = "keepalived";
+/// Only where there are generated instances.
+const DROP_IN: &str = "/etc/systemd/system/keepalived.service.d/muster.conf";
+const DROP_IN_TEXT: &[u8] = include_bytes!("../vrrp/keepalived-drop-in.conf");
+/// Set beside generated instances, unless the user's own config sets them.
+const GLOBALS: [(&str, &str); 3] = [
+    // A busy machine must not make adverts late.
+    ("vrrp_rt_priority", "50"),
+    // The kernel kills a real-time process that runs this long without a pause, and the default is 10 ms.
+    ("vrrp_rlimit_rttime", "2000000"),
+    // After a boot, the master may need a second to find this node again. Until then it would seem to be gone.
+    ("vrrp_startup_delay", "1.5"),
+];
 // Notes of how the service was before.
 const RUNNING: &str = "running";
 const ENABLED: &str = "enabled";
@@ -27,7 +43,7 @@ impl Kind for KeepalivedSpec {
     }
 
     fn triggers(&self) -> Vec<Trigger> {
-        UNIT.parse().map(Trigger::Reload).into_iter().collect()
+        UNIT.parse().map(Trigger::Reload).into_iter().filter(|_| !is_idle(self)).collect()
     }
 
     fn on_remove(&self) -> OnRemove {
@@ -55,38 +71,69 @@ impl Kind for KeepalivedSpec {
     }
 
     fn compare(&self, machine: &Machine, original: Option<&Original>, detail: Detail) -> Result<Option<Difference>> {
-        let wanted = Shape::File { content: own(self), attributes: attributes(self, machine, original)? };
-        let stored = machine.blobs.path(own(self).hash);
-        let of_config = file::compare(machine, config(), &wanted, Source::Stored(&stored), detail)?;
+        let text = text(self, machine)?;
+        let wanted = Shape::File { content: Blob::of(&text), attributes: attributes(self, machine, original)? };
+        let mut of_config = file::compare(machine, config(), &wanted, Source::Bytes(&text), detail)?;
+        let lacks_drain_file = !machine.layout.locate(DRAIN_FILE).exists();
+        if lacks_drain_file && Config::of(&machine.layout, &text).tracked.contains(DRAIN_FILE) {
+            // keepalived has given up on a file whose directory was missing.
+            let summary = format!("{DRAIN_FILE} is missing");
+            of_config = of_config.or(Some(Difference { summary, diff: None, triggers: true }));
+        }
         let of_service = service(machine)?.and_then(|service| match service {
+            _ if is_idle(self) => {
+                (service.is_enabled() || !service.is_stopped()).then_some("keepalived would be stopped")
+            }
             _ if !service.exists() => Some("keepalived is not installed"),
             _ if !service.is_running() => Some("keepalived is not running"),
             _ if !service.is_enabled() => Some("keepalived is not enabled"),
             _ => None,
         });
-        Ok(combine(of_config, of_service))
+        let of_drop_in = machine.files.compare(Path::new(DROP_IN), &drop_in(self.generated.is_some()))?;
+        let of_rest = (of_drop_in.map(|_| "its systemd drop-in differs"))
+            .or((lacks_drain_file && original.is_some()).then_some("the drain file is missing"));
+        Ok(combine(of_config, of_service.or(of_rest)))
     }
 
     fn validate(&self, machine: &Machine, original: &Original, sensitive: bool) -> Result<()> {
-        if machine.layout.is_confined() {
+        let Some(service) = service(machine)? else { return Ok(()) };
+        let text = text(self, machine)?;
+        if service.is_running() && (self.generated.is_some() || is_idle(self)) {
+            let mut running = Config::on_disk(&machine.layout);
+            if running.instances.iter().any(|instance| !instance.is_generated) {
+                running.instances = dump::ask(service.main_pid).context("keepalived does not tell what it runs")?;
+            }
+            let is_ours = original.compare_file(machine, config(), Detail::Summary)?.is_some();
+            takeover::check(&running, &Config::of(&machine.layout, &text), is_ours)?;
+        }
+        if is_idle(self) {
             return Ok(());
         }
         install()?;
         let arguments = ["--config-test", "--use-file", "{path}"].map(str::to_owned).into();
         let attributes = attributes(self, machine, Some(original))?;
-        Candidate { path: config(), content: own(self), attributes, sensitive }
+        Candidate { path: config(), source: Source::Bytes(&text), attributes, sensitive }
             .validate(machine, &Command { program: PROGRAM.to_owned(), arguments })
     }
 
     fn apply(&self, machine: &Machine, original: &Original) -> Result<()> {
-        if !machine.layout.is_confined() {
-            install()?;
+        match service(machine)? {
+            Some(service) if is_idle(self) => retire(&service, true, true)?,
+            Some(_) => install()?,
+            None => {}
         }
-        file::put_blob(machine, config(), own(self), attributes(self, machine, Some(original))?)
+        let is_drained = lock(&machine.wanted).contains(&Resource::Drain);
+        tracks::prepare_drain(&machine.layout, is_drained)?;
+        if self.generated.is_some() && !machine.layout.is_confined() {
+            tracks::prepare(&machine.layout)?;
+        }
+        put_drop_in(machine, self.generated.is_some())?;
+        let (text, attributes) = (text(self, machine)?, attributes(self, machine, Some(original))?);
+        machine.files.put(config(), &Shape::File { content: Blob::of(&text), attributes }, Source::Bytes(&text))
     }
 
     fn activate(&self, machine: &Machine, sensitive: bool) -> Result<()> {
-        let Some(service) = service(machine)? else { return Ok(()) };
+        let Some(service) = service(machine)?.filter(|_| !is_idle(self)) else { return Ok(()) };
         if !service.is_running() {
             systemd::drive("start", UNIT, sensitive).context("cannot start keepalived")?;
         }
@@ -106,23 +153,75 @@ impl Kind for KeepalivedSpec {
     }
 
     fn restore(&self, machine: &Machine, original: &Original) -> Result<()> {
-        let Some(service) = service(machine)?.filter(UnitState::exists) else {
-            return original.restore_file(machine, config());
-        };
-        if !was(original, RUNNING) {
-            systemd::systemctl("stop", UNIT)?;
-            // The reload that follows would start a unit that is marked as failed.
-            let _ = systemd::systemctl("reset-failed", UNIT);
-        }
-        if !was(original, ENABLED) && service.is_enabled() {
-            systemd::systemctl("disable", UNIT)?;
-        }
+        let [runs, is_enabled] = [RUNNING, ENABLED].map(|note| was(original, note) && !is_idle(self));
+        let service = service(machine)?.filter(UnitState::exists);
+        service.iter().try_for_each(|service| retire(service, !runs, !is_enabled))?;
         original.restore_file(machine, config())?;
-        if was(original, RUNNING) && !service.is_running() {
+        put_drop_in(machine, false)?;
+        tracks::remove(&machine.layout, false);
+        tracks::remove_drain(&machine.layout);
+        if runs && service.is_some_and(|service| !service.is_running()) {
             systemd::drive("start", UNIT, self.sensitive)?;
         }
         Ok(())
     }
+}
+
+fn is_idle(spec: &KeepalivedSpec) -> bool {
+    spec.content.is_none() && spec.generated.is_none()
+}
+
+/// The user's own config comes first, so that keepalived's complaints have its line numbers.
+fn text(spec: &KeepalivedSpec, machine: &Machine) -> Result<Vec<u8>> {
+    let mut text = spec.content.map_or(Ok(Vec::new()), |content| read(machine, content))?;
+    if is_idle(spec) {
+        text.extend(b"# Muster has moved this node's VIPs elsewhere.\n");
+    }
+    let Some(generated) = &spec.generated else { return Ok(text) };
+    let taken = Config::of(&machine.layout, &text).globals;
+    let Some(fifo) = ["vrrp_notify_fifo", "notify_fifo"].into_iter().find(|keyword| !taken.contains(*keyword)) else {
+        bail!("[[keepalived]] sets both notify_fifo and vrrp_notify_fifo, and the VIPs on this node need one of them");
+    };
+    let globals = GLOBALS.iter().filter(|(keyword, _)| !taken.contains(*keyword));
+    let globals: String = globals.map(|(keyword, value)| format!("    {keyword} {value}\n")).collect();
+    let globals = format!("global_defs {{\n    {fifo} {} root\n{globals}}}\n", tracks::FIFO);
+    text.extend(format!("\n# Generated by Muster, which puts back any change.\n{globals}{generated}").bytes());
+    Ok(text)
+}
+
+fn read(machine: &Machine, content: Blob) -> Result<Vec<u8>> {
+    let path = machine.blobs.path(content.hash);
+    let bytes = fs::read(&path).context("cannot read the agent's copy of it")?;
+    if Blob::of(&bytes) != content {
+        // Once it is missing, it is fetched again.
+        let _ = fs::remove_file(&path);
+        bail!("the agent's copy of it is damaged");
+    }
+    Ok(bytes)
+}
+
+fn drop_in(is_wanted: bool) -> Shape {
+    let attributes = Attributes::of_new_file();
+    if is_wanted { Shape::File { content: Blob::of(DROP_IN_TEXT), attributes } } else { Shape::Absent }
+}
+
+fn put_drop_in(machine: &Machine, is_wanted: bool) -> Result<()> {
+    let (path, shape) = (Path::new(DROP_IN), drop_in(is_wanted));
+    if machine.files.compare(path, &shape)?.is_none() {
+        return Ok(());
+    }
+    machine.files.put(path, &shape, Source::Bytes(DROP_IN_TEXT))?;
+    // The agent dies here: systemd reads it later, and until then the agent starts a keepalived that has died.
+    if machine.layout.is_confined() { Ok(()) } else { systemd::daemon_reload() }
+}
+
+fn retire(service: &UnitState, stops: bool, disables: bool) -> Result<()> {
+    if stops && service.exists() {
+        systemd::systemctl("stop", UNIT)?;
+        // The reload that follows would start a unit that is marked as failed.
+        let _ = systemd::systemctl("reset-failed", UNIT);
+    }
+    if disables && service.is_enabled() { systemd::systemctl("disable", UNIT) } else { Ok(()) }
 }
 
 fn config() -> &'static Path {
@@ -139,18 +238,14 @@ fn was(original: &Original, note: &str) -> bool {
 }
 
 fn install() -> Result<()> {
-    if process::is_installed(PROGRAM) {
-        return Ok(());
-    }
-    packages::install(PROGRAM)?;
-    // Debian enables and starts what it installs. That must wait until a config has passed its check.
-    ["stop", "disable"].into_iter().try_for_each(|verb| systemd::systemctl(verb, UNIT))
+    if process::is_installed(PROGRAM) { Ok(()) } else { packages::install_idle(PROGRAM, UNIT) }
 }
 
 fn attributes(spec: &KeepalivedSpec, machine: &Machine, original: Option<&Original>) -> Result<Attributes> {
     let mut attributes = Original::attributes(original, machine, config(), spec.sensitive)?;
+    let has_password = spec.generated.as_ref().is_some_and(|text| text.contains(" auth_pass "));
     // keepalived refuses a config that is executable.
-    attributes.mode &= if spec.sensitive { 0o600 } else { 0o666 };
+    attributes.mode &= if spec.sensitive || has_password { 0o600 } else { 0o666 };
     Ok(attributes)
 }
 
@@ -162,8 +257,4 @@ fn combine(of_config: Option<Difference>, of_service: Option<&str>) -> Option<Di
         (None, Some(service)) => Some(Difference { summary: service.to_owned(), diff: None, triggers: false }),
         (config, None) => config,
     }
-}
-
-fn own(spec: &KeepalivedSpec) -> muster_shared::blob::Blob {
-    spec.content.unwrap_or(muster_shared::blob::Blob::of(b""))
 }

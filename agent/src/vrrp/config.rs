@@ -1,44 +1,74 @@
-//! The instances that a keepalived config declares. Used only while keepalived cannot be asked.
+//! What a keepalived config declares, as far as that can be told without keepalived.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use muster_shared::desired::KEEPALIVED_CONFIG;
-use muster_shared::report::{VrrpState, VrrpStatus};
+use muster_shared::desired::{KEEPALIVED_CONFIG, Track};
+use muster_shared::report::VrrpState;
 
+use super::instance::Instance;
 use crate::layout::Layout;
 
 const MAX_FILES: usize = 500;
 const MAX_FILE_SIZE: u64 = 4 << 20;
 
-pub fn instances(layout: &Layout, state: VrrpState) -> Vec<VrrpStatus> {
-    let mut reader =
-        Reader { layout, state, files: 0, blocks: Vec::new(), defines: BTreeMap::new(), found: Vec::new() };
-    reader.read(&layout.locate(KEEPALIVED_CONFIG), 0);
-    super::tidy(reader.found)
+#[derive(Default)]
+pub struct Config {
+    pub instances: Vec<Instance>,
+    /// The keywords in `global_defs`.
+    pub globals: BTreeSet<String>,
+    /// The paths of its track files.
+    pub tracked: BTreeSet<String>,
+    pub has_virtual_servers: bool,
+}
+
+impl Config {
+    pub fn on_disk(layout: &Layout) -> Self {
+        let mut reader = Reader::new(layout);
+        reader.read(&layout.locate(KEEPALIVED_CONFIG), 0);
+        reader.found
+    }
+
+    /// As if `text` were on disk, beside the files that it includes.
+    pub fn of(layout: &Layout, text: &[u8]) -> Self {
+        let mut reader = Reader::new(layout);
+        reader.scan(text, &layout.locate(KEEPALIVED_CONFIG), 0);
+        reader.found
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.instances.iter().flat_map(Instance::ips)
+    }
 }
 
 struct Reader<'a> {
     layout: &'a Layout,
-    state: VrrpState,
     files: usize,
     /// The keywords of the blocks that are open.
     blocks: Vec<String>,
     defines: BTreeMap<String, String>,
-    found: Vec<VrrpStatus>,
+    found: Config,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(layout: &'a Layout) -> Self {
+        Self { layout, files: 0, blocks: Vec::new(), defines: BTreeMap::new(), found: Config::default() }
+    }
+
     fn read(&mut self, path: &Path, depth: usize) {
         self.files += 1;
         let is_sane = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MAX_FILE_SIZE);
-        if !is_sane || self.files > MAX_FILES || depth > 8 {
-            return;
+        if is_sane && self.files <= MAX_FILES && depth <= 8 {
+            self.scan(&fs::read(path).unwrap_or_default(), path, depth);
         }
+    }
+
+    fn scan(&mut self, text: &[u8], path: &Path, depth: usize) {
         // The brace that opens a block may be on a line of its own.
         let mut keyword = String::new();
-        for line in String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).lines() {
+        for line in String::from_utf8_lossy(text).lines() {
             if let Some((name, value)) = line.trim().strip_prefix('$').and_then(|line| line.split_once('=')) {
                 self.defines.insert(name.to_owned(), value.trim().to_owned());
                 continue;
@@ -70,30 +100,38 @@ impl Reader<'_> {
     fn take(&mut self, statement: &[String], path: &Path, depth: usize) {
         let words: Vec<_> = statement.iter().map(String::as_str).collect();
         let blocks: Vec<_> = self.blocks.iter().take(3).map(String::as_str).collect();
-        match (blocks.as_slice(), words.as_slice(), self.found.last_mut()) {
+        match (blocks.as_slice(), words.as_slice(), self.found.instances.last_mut()) {
             (_, ["include" | "includer" | "includem" | "includew" | "includeb" | "includea", pattern], _) => {
                 let beside = path.with_file_name(pattern);
                 let pattern = if pattern.starts_with('/') { self.layout.locate(pattern) } else { beside };
                 matches(&pattern).iter().for_each(|included| self.read(included, depth + 1));
             }
-            ([], ["vrrp_instance", name], _) => {
-                let instance = (*name).to_owned();
-                self.found.push(VrrpStatus {
-                    instance,
-                    router_id: None,
-                    addresses: Vec::new(),
-                    state: self.state,
-                    drainable: false,
-                    problem: None,
-                    repairs: 0,
-                });
+            ([], ["vrrp_instance", name], _) => self.found.instances.push(Instance::new(name, VrrpState::Unknown)),
+            ([], ["virtual_server", ..], _) => self.found.has_virtual_servers = true,
+            (["global_defs"], [keyword, ..], _) => _ = self.found.globals.insert((*keyword).to_owned()),
+            (["track_file" | "vrrp_track_file"], ["file", path], _) => {
+                _ = self.found.tracked.insert((*path).to_owned())
             }
-            (["vrrp_instance"], ["virtual_router_id", id], Some(instance)) => instance.router_id = id.parse().ok(),
-            (["vrrp_instance", "virtual_ipaddress" | "virtual_ipaddress_excluded"], [address, ..], Some(instance)) => {
-                instance.addresses.extend(super::address(address));
-            }
+            (["vrrp_instance", within @ ..], words, Some(instance)) => describe(instance, within, words),
             _ => {}
         }
+    }
+}
+
+fn describe(instance: &mut Instance, blocks: &[&str], words: &[&str]) {
+    match (blocks, words) {
+        ([], ["virtual_router_id", id]) => instance.router_id = id.parse().ok(),
+        ([], ["version", version]) => instance.version = version.parse().ok(),
+        ([], ["interface", name]) => instance.interface = Some((*name).to_owned()),
+        ([], ["unicast_src_ip", source]) => instance.source = source.parse().ok(),
+        // Only generated intervals are compared, and those have three decimals.
+        ([], ["advert_int", seconds]) => instance.interval_millis = seconds.replace('.', "").parse().ok(),
+        (["authentication"], ["auth_pass", password]) => instance.password = Some((*password).to_owned()),
+        (["unicast_peer"], [peer, ..]) => instance.peers.extend(peer.parse::<IpAddr>()),
+        (["track_file"], [name, ..]) => instance.is_generated |= *name == Track::Drain.name(),
+        (["virtual_ipaddress"], _) => instance.add_address(words, true),
+        (["virtual_ipaddress_excluded"], _) => instance.add_address(words, false),
+        _ => {}
     }
 }
 
@@ -161,9 +199,9 @@ mod tests {
         fs::write(layout.locate("/etc/keepalived/conf.d/loop.conf"), "include loop.conf").unwrap();
         fs::write(layout.locate("/etc/keepalived/conf.d/x.disabled"), "vrrp_instance x {}").unwrap();
 
-        let found = instances(&layout, VrrpState::Unknown);
+        let found: Vec<_> = Config::on_disk(&layout).instances.iter().map(Instance::status).collect();
         let found: Vec<_> =
             found.iter().map(|i| format!("{} {:?} {:?}", i.instance, i.router_id, i.addresses)).collect();
-        assert_eq!(found, ["back None [2001:db8::1]", "front Some(51) [192.0.2.100, 192.0.2.101]"]);
+        assert_eq!(found, ["front Some(51) [192.0.2.100, 192.0.2.101]", "back None [2001:db8::1]"]);
     }
 }

@@ -4,20 +4,28 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use muster_shared::report::{VrrpState, VrrpStatus};
+use muster_shared::desired::{DRAIN_FILE, Track};
+use muster_shared::report::VrrpState;
 use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+
+use super::instance::Instance;
+use crate::host::lock;
 
 const MAX_DUMP: u64 = 16 << 20;
 /// The heading of the first section after the instances.
 const END: &str = "------< Interfaces >------";
 
 /// `None` if keepalived gave no answer within about two seconds.
-pub fn ask(pid: i32) -> Option<Vec<VrrpStatus>> {
+pub fn ask(pid: i32) -> Option<Vec<Instance>> {
+    // Two at once would clear away each other's answer.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = lock(&TURN);
     let process = PathBuf::from(format!("/proc/{pid}"));
     if pid <= 1 || !takes_the_signal(&fs::read_to_string(process.join("status")).ok()?) {
         return None;
@@ -75,61 +83,89 @@ fn read(path: &Path) -> Option<String> {
 }
 
 /// `None` unless this is the VRRP process's dump, written past its last instance.
-fn parse(dump: &str) -> Option<Vec<VrrpStatus>> {
+fn parse(dump: &str) -> Option<Vec<Instance>> {
     let topology = dump.split_once(END)?.0.split_once("------< VRRP Topology >------")?.1;
-    let mut found: Vec<VrrpStatus> = Vec::new();
-    let mut in_addresses = false;
-    for line in topology.lines().take_while(|line| !line.starts_with("------<")) {
-        if let Some(name) = line.strip_prefix(" VRRP Instance = ") {
-            let state = VrrpState::Unknown;
-            found.push(VrrpStatus {
-                instance: name.to_owned(),
-                router_id: None,
-                addresses: Vec::new(),
-                state,
-                drainable: false,
-                problem: None,
-                repairs: 0,
-            });
-        }
-        let Some(instance) = found.last_mut() else { continue };
-        if in_addresses && line.starts_with("     ") {
-            instance.addresses.extend(line.split_whitespace().next().and_then(super::address));
+    let (instances, rest) = topology.split_once("------<").unwrap_or((topology, ""));
+    // Here, and not under each instance, keepalived also lists those that track a file through their sync group.
+    let is_drain = |file: &&str| file.lines().any(|line| line.strip_prefix("   File = ") == Some(DRAIN_FILE));
+    let tracking = rest.split("------<").flat_map(|section| section.split("\n Track file = ")).filter(is_drain);
+    let weights: Vec<_> =
+        tracking.flat_map(str::lines).filter_map(|line| line.trim().split_once(", weight ")).collect();
+    let instance = |text: &str| {
+        let mut instance = describe(text);
+        let gives_way = |weight: i32| weight == 0 || weight <= -254 || weight < 0 && text.contains("Preempt = enabled");
+        instance.drainable = weights.iter().any(|(name, by)| *name == instance.name && by.parse().is_ok_and(gives_way));
+        instance
+    };
+    Some(instances.split("\n VRRP Instance = ").skip(1).map(instance).collect())
+}
+
+/// From the lines about one instance, of which the first is its name.
+fn describe(text: &str) -> Instance {
+    let mut instance = Instance::new(text.lines().next().unwrap_or_default(), VrrpState::Unknown);
+    let mut list = "";
+    for line in text.lines().skip(1) {
+        if line.starts_with("     ") {
+            let words: Vec<_> = line.split_whitespace().collect();
+            let first = words.first().map_or("", |first| first.trim_end_matches(','));
+            match list {
+                _ if list.starts_with("Virtual IP") => instance.add_address(&words, !list.contains("Excluded")),
+                "Unicast Peer :" => instance.peers.extend(first.parse::<std::net::IpAddr>()),
+                "Tracked files :" => instance.is_generated |= first == Track::Drain.name(),
+                _ => {}
+            }
             continue;
         }
-        in_addresses = line.starts_with("   Virtual IP");
-        match line.split_once(" = ") {
-            Some(("   State", "MASTER")) => instance.state = VrrpState::Master,
-            Some(("   State", "BACKUP")) => instance.state = VrrpState::Backup,
-            Some(("   State", "FAULT")) => instance.state = VrrpState::Fault,
-            Some(("   Virtual Router ID", id)) => instance.router_id = id.parse().ok(),
+        list = line.trim_start();
+        let Some((key, value)) = list.split_once(" = ") else { continue };
+        let (first, unit) = value.split_once(' ').unwrap_or((value, ""));
+        match (key, value) {
+            ("State", "MASTER") => instance.state = VrrpState::Master,
+            ("State", "BACKUP") => instance.state = VrrpState::Backup,
+            ("State", "FAULT") => instance.state = VrrpState::Fault,
+            ("Virtual Router ID", _) => instance.router_id = value.parse().ok(),
+            ("VRRP Version", _) => instance.version = value.parse().ok(),
+            ("Interface", _) => instance.interface = Some(value.to_owned()),
+            ("Using src_ip", _) => instance.source = first.parse().ok(),
+            ("Password", _) => instance.password = Some(value.to_owned()),
+            ("Advert interval", _) => {
+                let scale = if unit == "sec" { 1000 } else { 1 };
+                instance.interval_millis = first.parse().ok().map(|count: u32| count.saturating_mul(scale));
+            }
             _ => {}
         }
     }
-    Some(super::tidy(found))
+    instance
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const DUMP: &str = "------< VRRP Topology >------\n VRRP Instance = front\n   State = BACKUP\n   Wantstate = MASTER\n   \
+                        Virtual Router ID = 51\n   Virtual IP (1):\n     192.0.2.100/24 dev eth0 scope global\n   \
+                        Unicast Peer :\n     192.0.2.2 min_ttl 0\n------< VRRP Sync groups >------\n   State = FAULT\n";
+
     #[test]
     fn only_a_whole_dump_is_believed_and_only_its_instances() {
-        let dump = "------< VRRP Topology >------\n VRRP Instance = front\n   State = BACKUP\n   Wantstate = MASTER\n   \
-                    Virtual Router ID = 51\n   Virtual IP (1):\n     192.0.2.100/24 dev eth0 scope global\n   \
-                    Unicast Peer :\n     192.0.2.2 min_ttl 0\n------< VRRP Sync groups >------\n   State = FAULT\n";
-        assert_eq!(parse(dump), None);
-        let addresses = vec!["192.0.2.100".parse().unwrap()];
-        let front = VrrpStatus {
-            instance: "front".into(),
-            router_id: Some(51),
-            addresses,
-            state: VrrpState::Backup,
-            drainable: false,
-            problem: None,
-            repairs: 0,
+        assert!(parse(DUMP).is_none());
+        let found: Vec<_> = parse(&format!("{DUMP}{END}\n")).unwrap().iter().map(Instance::status).collect();
+        let [front] = &found[..] else { panic!("{found:?}") };
+        assert_eq!((front.instance.as_str(), front.router_id, front.state), ("front", Some(51), VrrpState::Backup));
+        assert_eq!((format!("{:?}", front.addresses).as_str(), front.drainable), ("[192.0.2.100]", false));
+    }
+
+    #[test]
+    fn an_instance_is_drainable_only_if_the_drain_file_makes_it_give_way() {
+        let drainable = |path: &str, weight: &str, preempt: &str| {
+            let dump = DUMP.replace("   Wantstate", &format!("   Preempt = {preempt}\n   Wantstate"));
+            let file =
+                format!(" Track file = ours\n   File = {path}\n   Tracking instances :\n     front, weight {weight}");
+            parse(&format!("{dump}------< VRRP Track files >------\n{file}\n{END}\n")).unwrap()[0].drainable
         };
-        assert_eq!(parse(&format!("{dump}{END}\n")), Some(vec![front]));
+        assert!(drainable(DRAIN_FILE, "0", "disabled") && drainable(DRAIN_FILE, "-50", "enabled"));
+        assert!(!drainable(DRAIN_FILE, "-50", "disabled") && !drainable(DRAIN_FILE, "1", "enabled"));
+        assert!(!drainable(DRAIN_FILE, "0 reverse", "enabled") && !drainable("/run/other", "0", "enabled"));
     }
 
     #[test]

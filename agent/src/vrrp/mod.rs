@@ -1,228 +1,179 @@
-//! Follows the state of keepalived's VRRP instances, with no help from its config.
+//! The agent's part in VIPs: it follows keepalived and the balancer, and writes the files that keepalived tracks.
 //!
-//! keepalived is asked only when there is a sign of change: a virtual address came or went, or it logged a transition.
+//! Neither program needs the agent to keep serving or to fail over.
 
-mod config;
-mod dump;
+mod addresses;
+pub mod balancer;
+pub mod config;
+pub mod dump;
+mod duty;
+mod fifo;
+mod follower;
+mod instance;
+mod journal;
+mod look;
+pub mod takeover;
+pub mod tracks;
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use muster_shared::desired::Resource;
+use muster_shared::desired::{Resource, VipSpec};
 use muster_shared::report::{BackendStatus, CheckStatus, VrrpState, VrrpStatus};
-use nix::sys::inotify::AddWatchFlags;
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::task::JoinHandle;
 
-use crate::facts::{self, Changes};
-use crate::host::events::Notifier;
-use crate::host::systemd::{self, UnitState};
 use crate::layout::Layout;
 use crate::reconcile::Mode;
-use crate::resources::KEEPALIVED_UNIT;
 
-/// Lets somebody's restart of keepalived finish before it counts as stopped.
+/// Lets somebody's restart of a service finish before it counts as stopped.
 const RESTART_GRACE: Duration = Duration::from_secs(5);
 
-/// Each look at the journal costs a process, so the pause between two grows while only others write to it.
-const JOURNAL_PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(4));
-/// The same, for asking again after keepalived has left a state unknown.
-const UNKNOWN_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(600));
+/// A value, and the number of the request that it makes or answers.
+type Numbered<T> = (u64, T);
 
-/// The number of the last request that it answers, and the instances.
-type Answer = (u64, Vec<VrrpStatus>);
-
-struct Follower {
-    requests: watch::Sender<u64>,
-    answers: watch::Receiver<Answer>,
+/// A task that is given an aim and keeps an answer fresh.
+struct Worker<Aim, Answer> {
+    aims: watch::Sender<Numbered<Aim>>,
+    answers: watch::Receiver<Numbered<Answer>>,
+    last: Numbered<Answer>,
     task: JoinHandle<()>,
 }
 
-impl Drop for Follower {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-pub struct Vrrp {
-    layout: Layout,
-    follower: Option<Follower>,
-    last: Answer,
-}
-
-impl Vrrp {
-    pub fn new(layout: &Layout) -> Self {
-        Self { layout: layout.clone(), follower: None, last: Answer::default() }
+impl<Aim: PartialEq, Answer: Clone + Default> Worker<Aim, Answer> {
+    fn start<F: Future<Output = ()> + Send + 'static>(
+        aim: Aim,
+        work: impl FnOnce(watch::Receiver<Numbered<Aim>>, watch::Sender<Numbered<Answer>>) -> F,
+    ) -> Self {
+        let ((aims, aimed), (answered, answers)) = (watch::channel((1, aim)), watch::channel(Default::default()));
+        Self { aims, answers, last: Default::default(), task: tokio::spawn(work(aimed, answered)) }
     }
 
-    pub fn aim(&mut self, resources: &[Resource], _mode: Mode) {
-        if !resources.iter().any(|resource| resource.key() == Resource::KEEPALIVED_KEY) {
-            (self.follower, self.last) = Default::default();
-        } else if self.follower.is_none() {
-            let ((requests, requested), (answered, answers)) = (watch::channel(1), watch::channel(Answer::default()));
-            let task = tokio::spawn(follow(self.layout.clone(), requested, answered));
-            self.follower = Some(Follower { requests, answers, task });
+    fn aim(&self, aim: Aim) {
+        if self.aims.borrow().1 != aim {
+            self.aims.send_modify(|known| *known = (known.0 + 1, aim));
         }
     }
 
-    /// [`Self::busy`] holds until the states are from after this call.
-    pub fn note_change(&mut self, key: &str) {
-        if key == Resource::KEEPALIVED_KEY {
-            self.follower.iter().for_each(|follower| follower.requests.send_modify(|request| *request += 1));
-        }
+    fn ask_again(&self) {
+        self.aims.send_modify(|(request, _)| *request += 1);
     }
 
-    pub fn note_checks(&mut self, _checks: &[CheckStatus]) {}
-
-    pub fn backends(&self) -> Vec<BackendStatus> {
-        Vec::new()
+    fn is_busy(&self) -> bool {
+        self.aims.borrow().0 > self.last.0
     }
 
-    /// The resources that may need putting right, and how long to wait before looking.
-    pub fn suspects(&self) -> Vec<(&'static str, Duration)> {
-        let is_stopped = self.statuses().iter().any(|instance| instance.state == VrrpState::Stopped);
-        is_stopped.then_some((Resource::KEEPALIVED_KEY, RESTART_GRACE)).into_iter().collect()
-    }
-
-    pub fn busy(&self) -> Option<String> {
-        (*self.follower.as_ref()?.requests.borrow() > self.last.0).then(|| "asking keepalived for its state".to_owned())
-    }
-
-    pub fn statuses(&self) -> &[VrrpStatus] {
-        &self.last.1
-    }
-
-    pub async fn changed(&mut self) {
-        if let Some(follower) = &mut self.follower
-            && follower.answers.changed().await.is_ok()
+    /// Safe to cancel.
+    async fn changed(worker: &mut Option<Self>) {
+        if let Some(worker) = worker
+            && worker.answers.changed().await.is_ok()
         {
-            self.last = follower.answers.borrow_and_update().clone();
+            worker.last = worker.answers.borrow_and_update().clone();
         } else {
             std::future::pending().await
         }
     }
 }
 
-async fn follow(layout: Layout, mut requests: watch::Receiver<u64>, answers: watch::Sender<Answer>) {
-    let is_live = !layout.is_confined();
-    let mut addresses = is_live.then(Changes::new).and_then(Result::ok);
-    let mut journal = Journal::new(is_live);
-    let mut unknown_pause = UNKNOWN_PAUSES.0;
-    loop {
-        let request = *requests.borrow_and_update();
-        let (held_before, layout) = (held(), layout.clone());
-        let instances = spawn_blocking(move || look(&layout)).await.unwrap_or_default();
-        let is_unsure = is_live && instances.iter().any(|instance| instance.state == VrrpState::Unknown);
-        unknown_pause = if is_unsure { (unknown_pause * 2).min(UNKNOWN_PAUSES.1) } else { UNKNOWN_PAUSES.0 };
-        let virtual_addresses: Vec<_> = instances.iter().flat_map(|instance| instance.addresses.clone()).collect();
-        answers.send_replace((request, instances));
+impl<Aim, Answer> Drop for Worker<Aim, Answer> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
 
-        let moved = async {
-            let Some(addresses) = &mut addresses else { return std::future::pending().await };
-            while !held().symmetric_difference(&held_before).any(|address| virtual_addresses.contains(address)) {
-                addresses.next().await;
+fn publish<T: PartialEq>(answers: &watch::Sender<T>, answer: T) {
+    answers.send_if_modified(|known| std::mem::replace(known, answer) != *known);
+}
+
+pub struct Vrrp {
+    layout: Layout,
+    checks: watch::Sender<Vec<CheckStatus>>,
+    follower: Option<Worker<follower::Aim, Vec<VrrpStatus>>>,
+    /// Answers `None` while the balancer does not.
+    watcher: Option<Worker<balancer::Aim, Option<Vec<BackendStatus>>>>,
+}
+
+impl Vrrp {
+    pub fn new(layout: &Layout) -> Self {
+        Self { layout: layout.clone(), checks: watch::Sender::default(), follower: None, watcher: None }
+    }
+
+    pub fn aim(&mut self, resources: &[Resource], mode: Mode) {
+        let has = |key: &str| resources.iter().any(|resource| resource.key() == key);
+        let (enforces, is_live) = (mode == Mode::Enforce, !self.layout.is_confined());
+        let former = self.follower.as_ref().map(|follower| follower.aims.borrow().1.vips.clone()).unwrap_or_default();
+        let vip = |resource: &Resource| -> Option<VipSpec> {
+            match resource {
+                Resource::Vip(spec) => Some(spec.clone()),
+                Resource::Held { key, .. } => {
+                    former.iter().find(|spec| key.strip_prefix("vip:") == Some(spec.name.as_str())).cloned()
+                }
+                _ => None,
             }
         };
+        let aim = follower::Aim {
+            is_managed: has(Resource::KEEPALIVED_KEY),
+            is_drained: has(Resource::DRAIN_KEY),
+            enforces,
+            vips: resources.iter().filter_map(vip).collect(),
+        };
+        let (layout, checks) = (self.layout.clone(), self.checks.subscribe());
+        match &self.follower {
+            _ if mode == Mode::LetGo || !(aim.is_managed || is_live) => self.follower = None,
+            Some(follower) => follower.aim(aim),
+            None => self.follower = Some(Worker::start(aim, |aims, out| follower::run(layout, aims, checks, out))),
+        }
+
+        let draining = resources.iter().find_map(|resource| match resource {
+            Resource::Balancer(spec) => Some(spec.draining.clone()),
+            _ => None,
+        });
+        let (layout, aim) = (self.layout.clone(), balancer::Aim { draining: draining.unwrap_or_default(), enforces });
+        match &self.watcher {
+            _ if !(has(Resource::BALANCER_KEY) && is_live) => self.watcher = None,
+            Some(watcher) => watcher.aim(aim),
+            None => self.watcher = Some(Worker::start(aim, |aims, out| balancer::watch(layout, aims, out))),
+        }
+    }
+
+    /// [`Self::busy`] holds until the states are from after this call.
+    pub fn note_change(&mut self, key: &str) {
+        match key {
+            Resource::KEEPALIVED_KEY => self.follower.iter().for_each(Worker::ask_again),
+            Resource::BALANCER_KEY => self.watcher.iter().for_each(Worker::ask_again),
+            _ => {}
+        }
+    }
+
+    pub fn note_checks(&mut self, checks: &[CheckStatus]) {
+        publish(&self.checks, checks.to_vec());
+    }
+
+    pub fn backends(&self) -> Vec<BackendStatus> {
+        self.watcher.as_ref().and_then(|watcher| watcher.last.1.clone()).unwrap_or_default()
+    }
+
+    /// The resources that may need putting right, and how long to wait before looking.
+    pub fn suspects(&self) -> Vec<(&'static str, Duration)> {
+        let is_stopped = self.statuses().iter().any(|instance| instance.state == VrrpState::Stopped);
+        let is_silent = self.watcher.as_ref().is_some_and(|watcher| watcher.last.1.is_none());
+        let keys = [is_stopped.then_some(Resource::KEEPALIVED_KEY), is_silent.then_some(Resource::BALANCER_KEY)];
+        keys.into_iter().flatten().map(|key| (key, RESTART_GRACE)).collect()
+    }
+
+    pub fn busy(&self) -> Option<String> {
+        let keepalived = self.follower.as_ref().is_some_and(Worker::is_busy).then_some("keepalived for its state");
+        let balancer = self.watcher.as_ref().is_some_and(Worker::is_busy).then_some("the balancer for its backends");
+        keepalived.or(balancer).map(|whom| format!("asking {whom}"))
+    }
+
+    pub fn statuses(&self) -> &[VrrpStatus] {
+        self.follower.as_ref().map_or(&[], |follower| &follower.last.1)
+    }
+
+    pub async fn changed(&mut self) {
         tokio::select! {
-            asked = requests.changed() => if asked.is_err() { return },
-            () = moved => {}
-            () = journal.transition() => {}
-            () = sleep(unknown_pause), if is_unsure => {}
+            () = Worker::changed(&mut self.follower) => {}
+            () = Worker::changed(&mut self.watcher) => {}
         }
     }
-}
-
-fn look(layout: &Layout) -> Vec<VrrpStatus> {
-    let service = (!layout.is_confined()).then(|| UnitState::of(KEEPALIVED_UNIT).ok()).flatten();
-    let Some(service) = service else { return config::instances(layout, VrrpState::Unknown) };
-    if service.is_stopped() || service.has_crashed() {
-        return config::instances(layout, VrrpState::Stopped);
-    }
-    dump::ask(service.main_pid).unwrap_or_else(|| {
-        let (mut instances, held) = (config::instances(layout, VrrpState::Unknown), held());
-        for instance in &mut instances {
-            if instance.addresses.iter().any(|address| held.contains(address)) {
-                instance.state = VrrpState::Master;
-            }
-        }
-        instances
-    })
-}
-
-fn held() -> BTreeSet<IpAddr> {
-    facts::all_addresses().into_iter().map(|(address, _)| address.ip).collect()
-}
-
-/// Tells of transitions that move no address, such as from BACKUP to FAULT.
-struct Journal {
-    notifier: Option<Notifier>,
-    /// keepalived's last line about a state.
-    last: Option<String>,
-    /// The journal has been written since it was last read.
-    is_unread: bool,
-    pause: Duration,
-    read_at: Instant,
-}
-
-impl Journal {
-    fn new(is_live: bool) -> Self {
-        let notifier = is_live.then(Notifier::new).and_then(Result::ok);
-        let journal = Self { notifier, last: None, is_unread: false, pause: JOURNAL_PAUSES.0, read_at: Instant::now() };
-        journal.watch_directories();
-        journal
-    }
-
-    /// Safe to cancel.
-    async fn transition(&mut self) {
-        loop {
-            if !self.is_unread {
-                self.watch_directories();
-                Notifier::events(self.notifier.as_ref()).await;
-                self.is_unread = true;
-            }
-            sleep_until(self.read_at + self.pause).await;
-            self.notifier.iter().for_each(|notifier| while notifier.inotify.read_events().is_ok() {});
-            let last = spawn_blocking(last_transition).await.ok().flatten();
-            let is_news = last != self.last;
-            let is_calm = is_news || self.read_at.elapsed() > JOURNAL_PAUSES.1 * 2;
-            self.pause = if is_calm { JOURNAL_PAUSES.0 } else { (self.pause * 2).min(JOURNAL_PAUSES.1) };
-            (self.last, self.is_unread, self.read_at) = (last, false, Instant::now());
-            if is_news {
-                return;
-            }
-        }
-    }
-
-    /// Again each time, because journald moves from `/run` to `/var` during boot.
-    fn watch_directories(&self) {
-        let Some(notifier) = &self.notifier else { return };
-        let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
-        for base in ["/run/log/journal", "/var/log/journal"] {
-            for directory in [base, &format!("{base}/{}", machine.trim())] {
-                let _ = notifier.inotify.add_watch(directory, AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_CREATE);
-            }
-        }
-    }
-}
-
-fn last_transition() -> Option<String> {
-    let log = systemd::log(KEEPALIVED_UNIT, &["--lines=200", "--output=short-monotonic"]).ok()?.to_lowercase();
-    let signs = [" state", "start", "stop", "reload", "exit", "died", "deactivated"];
-    log.lines().rfind(|line| signs.iter().any(|sign| line.contains(sign))).map(str::to_owned)
-}
-
-/// From `192.0.2.1` or `192.0.2.1/24`.
-fn address(word: &str) -> Option<IpAddr> {
-    word.split('/').next()?.parse().ok()
-}
-
-fn tidy(mut instances: Vec<VrrpStatus>) -> Vec<VrrpStatus> {
-    for instance in &mut instances {
-        instance.addresses.sort();
-        instance.addresses.dedup();
-    }
-    instances.sort_by(|one, other| one.instance.cmp(&other.instance));
-    instances
 }

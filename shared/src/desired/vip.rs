@@ -11,6 +11,42 @@ use crate::names::Name;
 /// Where keepalived's config goes.
 pub const KEEPALIVED_CONFIG: &str = "/etc/keepalived/keepalived.conf";
 
+/// Holds 1 while the node is drained, and else 0. It is on disk, so that a drain holds through a reboot.
+pub const DRAIN_FILE: &str = "/var/lib/muster-vrrp/drain";
+/// Where the other files lie that generated instances track. Each boot starts without them.
+pub const TRACK_DIRECTORY: &str = "/run/muster-vrrp";
+
+/// A file that generated instances track. It holds 1 while what it names is so, and else 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Track<'a> {
+    Drain,
+    /// The balancer is not running, or has not checked its backends yet. For a moment after it dies, this holds 9.
+    Unbalanced,
+    /// The balancer runs and does not answer.
+    Stalled,
+    /// The node holds this VIP.
+    Holder(&'a Name),
+    /// A check that this VIP tracks fails.
+    Unfit(&'a Name),
+}
+
+impl Track<'_> {
+    /// What the config calls it.
+    pub fn name(self) -> String {
+        match self {
+            Self::Drain => "muster.drain".to_owned(),
+            Self::Unbalanced => "muster.unbalanced".to_owned(),
+            Self::Stalled => "muster.stalled".to_owned(),
+            Self::Holder(vip) => format!("muster.holder.{vip}"),
+            Self::Unfit(vip) => format!("muster.unfit.{vip}"),
+        }
+    }
+
+    pub fn path(self) -> String {
+        if self == Self::Drain { DRAIN_FILE.to_owned() } else { format!("{TRACK_DIRECTORY}/{}", self.name()) }
+    }
+}
+
 /// One keepalived runs both a user's own config and the instances that Muster generates.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeepalivedSpec {
@@ -31,10 +67,6 @@ pub struct VipSpec {
     pub interface: String,
     /// The checks whose failure gives the VIP up.
     pub track: Vec<Name>,
-    /// It has services, so a failed balancer gives it up.
-    pub balanced: bool,
-    /// What holding the VIP adds to this peer's priority.
-    pub holder_bonus: u8,
     pub on_master: Option<Command>,
     pub on_backup: Option<Command>,
     pub floating: Option<FloatingSpec>,
@@ -43,6 +75,8 @@ pub struct VipSpec {
 /// Muster's own HAProxy.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BalancerSpec {
+    /// All but the `global` section, which is the agent's. The agent reads its `listen VIP:SERVICE`, `bind ADDRESS`
+    /// and `server ADDRESS` lines.
     pub config: String,
     /// The backends whose connections are counted and reported.
     pub draining: Vec<SocketAddr>,

@@ -55,7 +55,21 @@ pub fn resources() -> Vec<(Resource, ResourceFrame)> {
         on_remove: OnRemove::Restore,
         sensitive: true,
     };
+    let (floating, floating_bytes) = super::floating().remove(0);
+    let vip = VipSpec {
+        name: parsed("v"),
+        addresses: vec![parsed("10.0.0.9")],
+        interface: "e".into(),
+        track: vec![parsed("c")],
+        on_master: Some(Command { program: "m".into(), arguments: vec!["a".into()] }),
+        on_backup: None,
+        floating: Some(floating),
+    };
+    let vip_bytes = bytes![b"\x01v\x01\0\x0a\0\0\x09\x01e\x01\x01c\x01\x01m\x01\x01a\0\x01", floating_bytes];
+    let balancer = BalancerSpec { config: "c".into(), draining: vec![parsed("10.0.0.9:80")] };
     vec![
+        (Resource::Vip(vip), frame("vip:v", "vip", vip_bytes)),
+        (Resource::Balancer(balancer), frame("balancer", "balancer", bytes![b"\x01c\x01\0\x0a\0\0\x09\x50"])),
         (
             Resource::Keepalived(keepalived),
             frame("keepalived", "keepalived", bytes![b"\x01", A, b"\xfc\x70\x11\x01\0\x01\x01g\0\x01"]),
