@@ -26,15 +26,16 @@ pub fn unified(old: &[u8], new: &[u8]) -> String {
     };
     let diff = similar::TextDiff::configure().timeout(Duration::from_millis(500)).diff_lines(old, new);
     let hunks = diff.unified_diff().context_radius(3).to_string();
-    text::clip(&hunks.split_inclusive('\n').map(hide_vrrp_password).collect::<String>(), MAX_OUTPUT)
+    text::clip(&hide_vrrp_passwords(&hunks), MAX_OUTPUT)
 }
 
 /// Nobody marks a keepalived config as sensitive for the sake of one word in it.
-fn hide_vrrp_password(line: &str) -> String {
-    match line.split_once("auth_pass") {
+pub fn hide_vrrp_passwords(text: &str) -> String {
+    let hide = |line: &str| match line.split_once("auth_pass") {
         Some((before, rest)) if rest.starts_with([' ', '\t']) => format!("{before}auth_pass (hidden)\n"),
         _ => line.to_owned(),
-    }
+    };
+    text.split_inclusive('\n').map(hide).collect()
 }
 
 /// What stands in for the diff of a file past [`MAX_INPUT`].

@@ -1,6 +1,7 @@
 //! The HTTP API, which is all that the command line speaks.
 
 mod commands;
+pub mod exports;
 mod queries;
 pub mod secrets;
 mod show;
@@ -57,6 +58,7 @@ pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Resul
         .route("/v1/releases", get(queries::releases).post(uploads::release))
         .route("/v1/missing-blobs", post(uploads::missing))
         .route("/v1/blobs/{hash}", put(uploads::blob))
+        .merge(exports::routes())
         .merge(secrets::routes())
         .merge(tasks::routes())
         .merge(upkeep::routes())

@@ -111,7 +111,11 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
         rollout: world.latest().and_then(|(latest, _)| rollout(engine, latest)),
         nodes: count(&nodes),
         attention: attention(nodes).into_iter().take(MOST_IN_STATUS).collect(),
-        problems: shortages.chain(releases_underway(world, None).filter_map(Result::err)).chain(vips).collect(),
+        problems: shortages
+            .chain(releases_underway(world, None).filter_map(Result::err))
+            .chain(vips)
+            .chain(engine.export_problems())
+            .collect(),
     }
 }
 

@@ -37,7 +37,7 @@ pub fn init(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn load(path: &Path) -> Result<Bundle> {
+pub fn load(path: &Path) -> Result<Bundle> {
     let bundle = fleet::load(path)?;
     if !bundle.warnings.is_empty() {
         remark(format!("{}\n", bundle.warnings));
@@ -60,7 +60,7 @@ pub fn check(path: &Path, as_json: bool) -> Result<()> {
 }
 
 /// Reads a fleet file, and gives the coordinator all that it names.
-pub async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal)> {
+async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal)> {
     let bundle = load(path)?;
     let client = Client::new(state_dir)?;
     let fleet = client.upload(bundle).await?;

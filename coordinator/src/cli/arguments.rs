@@ -123,6 +123,11 @@ pub enum Command {
     /// Make, list or revoke the tokens that machines join with
     #[command(subcommand)]
     JoinToken(TokenCommand),
+    /// List or watch the records that nodes export
+    #[command(subcommand)]
+    Exports(super::exports::ExportsCommand),
+    /// Show a file as a node would get it from a fleet file, with secrets masked
+    Render(super::exports::Render),
     /// Set, list or remove secrets
     #[command(subcommand)]
     Secret(super::secrets::SecretCommand),

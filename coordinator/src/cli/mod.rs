@@ -4,6 +4,7 @@ mod apply;
 mod arguments;
 mod client;
 mod demo;
+mod exports;
 mod output;
 mod progress;
 mod secrets;
@@ -91,6 +92,8 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
         Command::Rollout(command) => rollout(&client()?, command, json).await?,
         Command::Freeze => steer(&client()?, "freeze", "The fleet is frozen; `muster thaw` lets it go on.").await?,
         Command::Thaw => steer(&client()?, "thaw", "The fleet is not frozen.").await?,
+        Command::Exports(command) => exports::run(&client()?, command, json).await?,
+        Command::Render(render) => exports::render(state_dir.as_deref(), render, json).await?,
         Command::Secret(command) => secrets::run(&client()?, command, json).await?,
         Command::JoinToken(command) => token(&client()?, command, json).await?,
         Command::Release(ReleaseCommand::Add { binary }) => add_release(&client()?, &binary, json).await?,

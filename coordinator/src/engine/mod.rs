@@ -6,13 +6,18 @@
 
 mod admission;
 mod collect;
+mod exports;
+mod feedback;
+mod live;
 mod machines;
 mod pacing;
 mod reports;
 mod revise;
 mod secrets;
+mod showing;
 #[cfg(test)]
 mod tests;
+mod trials;
 mod upkeep;
 mod vips;
 mod waves;
@@ -31,6 +36,7 @@ pub use admission::{Admission, TokenRequest};
 pub use machines::{Errand, Job, JobResult};
 pub use reports::Report;
 pub use revise::{Applied, Proposal};
+pub use showing::Shown;
 
 use crate::plan::change::Change;
 use crate::plan::naming::Register;
@@ -91,8 +97,9 @@ pub struct Engine {
     renderer: Renderer,
     /// The desired state of each managed node.
     outputs: BTreeMap<NodeId, Arc<Rendered>>,
-    /// The nodes whose desired state depends on each pool's members.
+    /// The nodes whose VIPs depend on each pool's members.
     readers: BTreeMap<Name, BTreeSet<NodeId>>,
+    live: live::Live,
     /// What its goal would change on each node that is not on it.
     changes: BTreeMap<NodeId, Change>,
     /// Nodes to render and send again.
@@ -131,6 +138,7 @@ impl Engine {
             renderer,
             outputs: BTreeMap::new(),
             readers: BTreeMap::new(),
+            live: live::Live::default(),
             changes: BTreeMap::new(),
             stale: world.nodes.keys().cloned().collect(),
             queue: BTreeMap::new(),
@@ -144,6 +152,8 @@ impl Engine {
             world,
         };
         engine.renew_mask();
+        engine.load_exports();
+        engine.resume_trials();
         engine.world.revisions.values().for_each(|revision| engine.unseal(revision));
         engine
     }
@@ -156,8 +166,9 @@ impl Engine {
             if self.machines_due.is_some_and(|due| due <= now.up) {
                 self.tend_machines(now);
             }
+            self.spread_changes(now);
             self.refresh(now);
-            if self.tend_rosters(now) {
+            if self.tend_rosters(now) || self.judge_trials(now) {
                 continue;
             }
             // Before the next wave, which would keep its nodes' peers waiting again.
@@ -171,6 +182,7 @@ impl Engine {
         };
         [grace, rollout, self.serve_queue(now), self.watch_vips(now), self.upkeep_due(now), self.machines_due]
             .into_iter()
+            .chain([self.live_due(now)])
             .flatten()
             .min()
     }
@@ -207,7 +219,10 @@ impl Engine {
                 self.world.seen.by_key.extend(node.key.map(|key| (key, id.clone())));
                 self.world.nodes.insert(id.clone(), node);
             }
-            None => drop(self.world.nodes.remove(id)),
+            None => {
+                self.world.nodes.remove(id);
+                self.drop_exports(id);
+            }
         }
     }
 
@@ -250,17 +265,20 @@ impl Engine {
             }
             let Some(revision) = self.world.revisions.get(&node.revision) else { continue };
             let output = Arc::new(self.renderer.render(revision, &Member::of(node)));
-            let mut reads = output.reads.clone();
+            let (mut reads, mut inputs) = (output.reads.clone(), BTreeSet::new());
             let goal = self.world.revisions.get(&self.world.goal_of(node)).filter(|goal| goal.number != node.revision);
             if let Some((goal, build)) = goal.zip(node.build.as_ref()) {
                 let prospect = Member::of(&self.arrived(node, goal));
                 let prospect = self.renderer.render(goal, &prospect);
                 self.changes.insert(id.clone(), Change::between(&output, &prospect, build));
                 reads.extend(prospect.reads);
+                inputs = prospect.inputs;
             }
             for pool in reads {
                 self.readers.entry(pool).or_default().insert(id.clone());
             }
+            self.subscribe(&id, &inputs);
+            let output = self.let_through(&id, output, now);
             let old = self.outputs.insert(id.clone(), output.clone());
             if !self.queue_state(&id, old.as_deref(), &output) {
                 self.assign(&id, &output, now);

@@ -188,7 +188,7 @@ impl Engine {
         match report.masked(&self.world.seen.mask) {
             Report::Sample(sample) => presence.sample = Some(sample),
             Report::Upgrade(upgrade) => presence.upgrade = upgrade,
-            Report::Exports(_) => {}
+            Report::Exports(set) => self.take_exports(id, set, now),
             Report::Facts(facts) => {
                 let listed = node.claim.as_ref().and_then(|claim| claim.access.host.parse::<IpAddr>().ok());
                 let known =

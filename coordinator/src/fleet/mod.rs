@@ -1,6 +1,7 @@
 //! The fleet as its file describes it, checked and complete: nothing here names a path on the operator's machine.
 
 pub mod cloud;
+mod exports;
 pub mod host;
 mod parse;
 mod pattern;
@@ -17,6 +18,7 @@ use muster_shared::desired::Resource;
 use muster_shared::names::{Commit, Domain, Endpoint, Hostname, Name};
 use serde::{Deserialize, Serialize};
 
+pub use exports::{Collect, ExportFilter};
 pub use parse::{Bundle, Invalid, Source, load};
 pub use pattern::{Pattern, Slots};
 pub use policy::{Policy, Share};
@@ -37,6 +39,7 @@ pub struct Fleet {
     pub pools: BTreeMap<Name, Pool>,
     pub nodes: BTreeMap<Hostname, NodeSettings>,
     pub entries: Vec<Entry>,
+    pub collects: Vec<Collect>,
     pub vips: BTreeMap<Name, vip::Vip>,
     pub host: host::Host,
     /// Whether `muster exec` is allowed.

@@ -11,6 +11,8 @@ use crate::world::Build;
 pub struct Change {
     /// The resources that would be added, changed or removed on the machine.
     pub keys: BTreeSet<ResourceKey>,
+    /// Those of them that are files with no trigger.
+    pub plain_files: BTreeSet<ResourceKey>,
     pub upgrades: bool,
     /// It may disturb a service: a trigger, keepalived, or the hostname.
     pub interrupts: bool,
@@ -69,6 +71,7 @@ impl Change {
                 || touched().any(|resource| matches!(resource, Resource::Keepalived(_) | Resource::Balancer(_)))
                 || new.resources.iter().any(|resource| matches!(resource, Resource::Check(_))),
             keys: differences.keys().cloned().collect(),
+plain_files: differences.iter().filter(|(_, (old, new))| old.iter().chain(new).all(|side| matches!(side, Resource::File(file) if file.triggers.is_empty()))).map(|(key, _)| key.clone()).collect(),
         }
     }
 
@@ -77,7 +80,7 @@ impl Change {
         let steers = |key: &ResourceKey| {
             [Resource::BALANCER_KEY, Resource::DRAIN_KEY].contains(&key.as_str()) || key.starts_with("vip:")
         };
-        !self.upgrades && self.keys.iter().all(steers)
+        !self.upgrades && self.keys.difference(&self.plain_files).all(steers)
     }
 
     pub fn is_nothing(&self) -> bool {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_shared::blob::Blob;
 use muster_shared::desired::{OnRemove, Probe, Resource};
 use muster_shared::diff;
+use muster_shared::exports::ExportSource;
 
 use super::preview::{Action, PlannedChange};
 use super::render::Rendered;
@@ -27,6 +28,7 @@ pub fn describe(
         (Some((Resource::Balancer(_), _)), None) => {
             return plain(Action::Remove, "Muster's HAProxy is stopped and removed");
         }
+        (Some((Resource::Export(_), _)), None) => return plain(Action::Remove, "it is no longer exported"),
         (Some((old, _)), None) if is_kept(old) => {
             return plain(Action::Remove, "it stays as it is, and Muster lets go of it");
         }
@@ -121,6 +123,11 @@ fn attributes(resource: &Resource) -> BTreeMap<String, String> {
             );
             vec![("probe", Some(probe)), ("timing", Some(timing))]
         }
+        Resource::Export(export) => vec![match &export.source {
+            ExportSource::Value(value) => ("value", Some(format!("{:?}", muster_shared::text::clip(value, 200)))),
+            ExportSource::File(path) => ("file", shown(path)),
+            ExportSource::Command { command, interval } => ("command", Some(format!("{command}, every {interval:?}"))),
+        }],
         other => return super::host::attributes(other),
     };
     all.push(("on_remove", is_kept(resource).then(|| "keep".to_owned())));

@@ -1,9 +1,14 @@
 //! Every decision, as a function of the world and the time. Nothing here opens a socket or a file, or reads a clock.
 
+pub mod burst;
 pub mod change;
 pub mod claims;
+pub mod collect;
 pub mod describe;
+pub mod exports;
 pub mod host;
+pub mod live;
+pub mod memo;
 pub mod naming;
 pub mod preview;
 pub mod render;

@@ -82,7 +82,7 @@ impl Preview<'_> {
         if revises {
             changes.extend(self.secret_changes());
             changes.extend(vip::describe::changes(self.world, self.proposal));
-            changes.extend(self.node_changes(after));
+            changes.extend(self.node_changes(after, &mut warnings));
             let goal = self.world.goal().map(|(goal, _)| goal);
             let same = goal.is_some_and(|goal| goal.fleet == *fleet && goal.agent.is_same_build(&self.proposal.agent));
             if changes.is_empty() && !same {
@@ -208,7 +208,7 @@ impl Preview<'_> {
         changes
     }
 
-    fn node_changes(&self, mut after: Vec<Node>) -> Vec<PlannedChange> {
+    fn node_changes(&self, mut after: Vec<Node>, warnings: &mut Vec<String>) -> Vec<PlannedChange> {
         let fleet = &self.proposal.fleet;
         after.sort_by(|a, b| (&a.pool, a.index).cmp(&(&b.pool, b.index)));
         let mut register = Register::of(after.iter());
@@ -221,6 +221,7 @@ impl Preview<'_> {
             }
             node.reports_only = fleet.pools.get(&node.pool).is_some_and(|pool| !pool.enforce);
             renderer.observe(&node.id, Some(node));
+            renderer.publish(&node.id, self.world.seen.exports.get(&node.id));
         }
 
         renderer.observe_floating(&self.world.seen.floating);
@@ -229,12 +230,13 @@ impl Preview<'_> {
         }
 
         let mut gathered = Gathered::default();
-        let mut reached = BTreeSet::new();
+        let (mut reached, mut left_out) = (BTreeSet::new(), BTreeSet::new());
         let nothing = Arc::new(Rendered { enforce: true, ..Rendered::default() });
         for node in after.iter().filter(|node| node.approved) {
             let (old, new) =
                 (self.outputs.get(&node.id).unwrap_or(&nothing), renderer.render(self.proposal, &Member::of(node)));
             reached.extend(new.resources.iter().map(Resource::key));
+            left_out.extend(new.left_out.iter().flat_map(|all| all.iter().take(5)).map(ToString::to_string));
             let label = match (self.world.nodes.get(&node.id), &node.claim) {
                 (Some(present), _) => present.name.to_string(),
                 (None, Some(claim)) if is_nameless(node, fleet) => claim.access.machine(),
@@ -242,6 +244,8 @@ impl Preview<'_> {
             };
             self.compare(node, &label, old, &new, &mut gathered);
         }
+
+        warnings.extend(left_out.iter().take(20).map(|warning| self.world.seen.mask.hide(warning)));
 
         // Entries that select no node yet are still part of what is applied.
         let known = self.world.goal().map(|(goal, _)| goal.fleet.entries.iter().map(|entry| entry.resource.key()));

@@ -1,5 +1,7 @@
 //! From a revision and the live inputs to one node's desired state.
 
+mod contents;
+
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -15,14 +17,17 @@ use muster_shared::report::Facts;
 use muster_shared::wire;
 use serde_json::json;
 
-use super::template::{Inputs, Reads, Rosters, Templates};
+use super::collect::Collected;
+use super::exports::{Index, Input, LeftOut, Records};
+use super::memo::Memo;
+use super::template::{Rosters, Templates};
 use super::vip::haproxy::{Backend, Role};
 use super::{host, naming, vip};
 use crate::fleet::{Fleet, MachineId, Pool, Selector, Vars};
 use crate::world::{Addresses, DrainCause, Node, Revision, Roster, Traffic, Unsealed, is_local_interface};
 
 /// A desired state, but for its generation.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Rendered {
     pub enforce: bool,
     pub confirm_timeout: Duration,
@@ -30,8 +35,11 @@ pub struct Rendered {
     pub resources: Vec<Resource>,
     /// What templates gave. All other contents are in the blob store.
     pub contents: BTreeMap<Hash, Arc<[u8]>>,
-    /// The pools whose members it depends on.
+    /// The pools whose members its VIPs depend on. It hears of their changes at once.
     pub reads: BTreeSet<Name>,
+    /// What else it depends on. It hears of those changes a burst at a time.
+    pub inputs: BTreeSet<Input>,
+    pub left_out: Vec<Arc<[LeftOut]>>,
     /// The secrets that its templates asked for.
     pub secrets: BTreeSet<Name>,
     pub traffic: Arc<Traffic>,
@@ -40,26 +48,6 @@ pub struct Rendered {
 impl Rendered {
     pub fn digest(&self) -> Hash {
         wire::digest(self.enforce, self.confirm_timeout, self.agent.as_ref(), &self.resources)
-    }
-
-    /// The resource with this content, which is kept for the node to fetch.
-    fn filled(&mut self, resource: &Resource, content: Content, is_secret: bool) -> Resource {
-        let (blob, bytes) = match content {
-            Ok(content) => content,
-            Err(reason) => return Resource::Held { key: resource.key(), reason },
-        };
-        self.contents.insert(blob.hash, bytes);
-        let mut resource = resource.clone();
-        match &mut resource {
-            Resource::File(file) => {
-                (file.content, file.sensitive) = (blob, file.sensitive || is_secret);
-                // Otherwise it would take the mode of the file that it replaces.
-                file.mode = file.mode.or(is_secret.then_some(0o600));
-            }
-            Resource::Keepalived(spec) => (spec.content, spec.sensitive) = (Some(blob), spec.sensitive || is_secret),
-            _ => {}
-        }
-        resource
     }
 
     /// All that the node may fetch.
@@ -129,8 +117,6 @@ pub fn pool_in<'a, 'n>(fleet: &'a Fleet, names: impl IntoIterator<Item = &'n Nam
 }
 
 type Members = Arc<BTreeMap<NodeId, Member>>;
-type Content = Result<(Blob, Arc<[u8]>), String>;
-type Output = (Content, Reads);
 
 /// Renders, and remembers what many nodes share.
 #[derive(Default)]
@@ -138,20 +124,27 @@ pub struct Renderer {
     members: Members,
     vips: vip::render::Live,
     scopes: BTreeMap<u64, Scope>,
+    /// Of every node, whether or not they count.
+    records: BTreeMap<NodeId, Records>,
+    exports: Arc<Index>,
+    /// Each with the node that made it.
+    changes: Vec<(NodeId, Input)>,
 }
 
 /// What is remembered about one revision.
 struct Scope {
     catalogue: Arc<Catalogue>,
     templates: Templates,
-    /// The outputs that are the same for every node.
-    shared: HashMap<String, Output>,
+    memos: HashMap<String, Memo>,
+    /// By the number of the `[[collect]]` entry.
+    collected: HashMap<usize, (BTreeSet<Input>, Collected)>,
 }
 
 #[derive(Debug)]
 struct Catalogue {
     fleet: Arc<Fleet>,
-    vips: Value,
+    /// What templates see that is the same for every node.
+    globals: Value,
     secrets: Unsealed,
     machine_tags: HashMap<MachineId, BTreeSet<Name>>,
     rosters: Mutex<BTreeMap<Name, Value>>,
@@ -173,8 +166,9 @@ impl Renderer {
             None => members.remove(id),
         };
         pools.extend(old.into_iter().flat_map(|member| member.pools));
+        self.note(id, pools.iter().cloned().map(Input::Pool).collect());
+        self.index(id);
         for scope in self.scopes.values_mut() {
-            scope.shared.retain(|_, (_, reads)| reads.pools.is_disjoint(&pools));
             if let Ok(mut rosters) = scope.catalogue.rosters.lock() {
                 rosters.retain(|pool, _| !pools.contains(pool));
             }
@@ -233,11 +227,8 @@ impl Renderer {
             places.insert(key.clone(), rendered.resources.len());
             let resource = match (&entry.template, &entry.secret) {
                 (Some(template), _) => {
-                    let (output, reads) = scope.output(template, member, &self.members);
-                    let is_secret = !reads.secrets.is_empty();
-                    rendered.reads.extend(reads.pools);
-                    rendered.secrets.extend(reads.secrets);
-                    rendered.filled(&entry.resource, output, is_secret)
+                    let output = scope.output(template, member, &self.members, &self.exports);
+                    rendered.templated(&entry.resource, &output)
                 }
                 (None, Some(secret)) => {
                     let content = revision.secrets.bytes(secret).map(|bytes| (Blob::of(bytes), bytes.clone()));
@@ -246,6 +237,11 @@ impl Renderer {
                 (None, None) => entry.resource.clone(),
             };
             rendered.resources.push(resource);
+        }
+        for (number, entry) in fleet.collects.iter().enumerate() {
+            if entry.select.selects(pool_name, &tags, &member.name) {
+                scope.collect(number, entry, &self.exports, &mut places, &mut rendered);
+            }
         }
         let reads = RefCell::new(BTreeSet::new());
         let addresses_of = |pool: &Name| {
@@ -260,7 +256,7 @@ impl Renderer {
             addresses_of: &addresses_of,
             ssh_port: member.ssh_port,
         }));
-        rendered.reads.extend(reads.into_inner());
+        rendered.inputs.extend(reads.into_inner().into_iter().map(Input::Pool));
         let read = RefCell::new(BTreeSet::new());
         let backends = |select: &Selector| {
             let by_pool_alone = select.tags.is_empty() && select.nodes.is_empty();
@@ -283,34 +279,21 @@ impl Scope {
         let machines = fleet.racks().flat_map(|(_, rack)| &rack.machines).filter(|machine| !machine.tags.is_empty());
         let machine_tags = machines.map(|machine| (machine.access.machine(), machine.tags.clone())).collect();
         let catalogue = Arc::new(Catalogue {
-            vips: value(vip::render::for_templates(revision, floating)),
+            globals: value(json!({
+            "fleet": { "name": fleet.name, "domain": fleet.domain },
+            "vips": vip::render::for_templates(revision, floating),
+            })),
             fleet: fleet.clone(),
             secrets,
             machine_tags,
             rosters: Mutex::default(),
         });
-        Self { catalogue, templates: Templates::new(&fleet.templates), shared: HashMap::new() }
-    }
-
-    fn output(&mut self, template: &str, member: &Member, members: &Members) -> Output {
-        if let Some(output) = self.shared.get(template) {
-            return output.clone();
+        Self {
+            catalogue,
+            templates: Templates::new(&fleet.templates),
+            memos: HashMap::new(),
+            collected: HashMap::new(),
         }
-        let (catalogue, fleet) = (&self.catalogue, &self.catalogue.fleet);
-        let inputs = Inputs {
-            node: catalogue.describe(member),
-            vars: Serde(catalogue.vars(member)).into(),
-            fleet: value(json!({ "name": fleet.name, "domain": fleet.domain })),
-            pools: Arc::new(Snapshot { catalogue: catalogue.clone(), members: members.clone() }),
-            secrets: catalogue.secrets.clone(),
-            vips: catalogue.vips.clone(),
-        };
-        let (bytes, reads) = self.templates.render(template, inputs);
-        let output = (bytes.map(|bytes| (Blob::of(&bytes), bytes.into())), reads);
-        if !output.1.own {
-            self.shared.insert(template.to_owned(), output.clone());
-        }
-        output
     }
 }
 
@@ -350,14 +333,13 @@ impl Catalogue {
     }
 
     /// A node as templates see it.
-    fn describe(&self, member: &Member) -> Value {
+    fn describe(&self, member: &Member) -> serde_json::Value {
         let pool = pool_in(&self.fleet, &member.pools);
         let address = member.addresses.main();
         let facts = member.facts.as_ref();
         let interface = facts.and_then(|facts| facts.addresses.iter().find(|own| Some(own.ip) == address));
         let domain = self.fleet.domain.as_ref().filter(|_| !member.name.as_str().contains('.'));
-        value(json!({
-            "id": member.id,
+        json!({ "id": member.id,
             "name": member.name,
             "fqdn": domain.map_or_else(|| member.name.to_string(), |domain| format!("{}.{domain}", member.name)),
             "pool": pool.map(|(name, _)| name),
@@ -377,9 +359,7 @@ impl Catalogue {
                 "kernel": facts.kernel,
                 "cpus": facts.cpus,
                 "memory_bytes": facts.memory_bytes,
-                "addresses": facts.addresses,
-            })),
-        }))
+                "addresses": facts.addresses, })), })
     }
 }
 
@@ -412,10 +392,6 @@ struct Snapshot {
 }
 
 impl Rosters for Snapshot {
-    fn names(&self) -> Vec<Name> {
-        self.catalogue.fleet.pools.keys().cloned().collect()
-    }
-
     fn roster(&self, pool: &Name) -> Option<Value> {
         let fleet = &self.catalogue.fleet;
         fleet.pools.get(pool)?;
@@ -423,7 +399,7 @@ impl Rosters for Snapshot {
         let roster = rosters.entry(pool.clone()).or_insert_with(|| {
             let mut members: Vec<_> = self.members.values().filter(|member| member.is_in(fleet, pool)).collect();
             members.sort_by_key(|member| member.index);
-            members.into_iter().map(|member| self.catalogue.describe(member)).collect::<Vec<_>>().into()
+            members.into_iter().map(|member| value(self.catalogue.describe(member))).collect::<Vec<_>>().into()
         });
         Some(roster.clone())
     }

@@ -220,6 +220,8 @@ fn connected(world: &World, node: &Node, presence: &Presence) -> (Stage, String)
     } else if let [first, others @ ..] = &failures[..] {
         let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
         (Stage::Failed, format!("{}{more}", first.message))
+    } else if let Some(hold) = world.seen.holds.values().find(|hold| !behind && hold.nodes.contains(&node.id)) {
+        (if hold.failed { Stage::Failed } else { Stage::Working }, hold.reason.clone())
     } else if behind {
         (Stage::Queued, format!("on revision {}, waiting for its wave to revision {goal}", node.revision))
     } else if let Some(wait) = world.seen.peer_waits.get(&node.id).filter(|_| !node.reports_only) {

@@ -1,6 +1,7 @@
 //! All that the coordinator knows: the records that it stores, and what it has seen since it started.
 
 mod event;
+mod live;
 mod machine;
 mod mask;
 mod node;
@@ -24,6 +25,7 @@ use muster_shared::names::{Name, NodeId};
 use serde::{Deserialize, Serialize};
 
 pub use event::{Author, Event, EventKind};
+pub use live::{ExportedKind, Hold, OpenTrials};
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, is_local_interface};
@@ -123,6 +125,9 @@ world! {
     tokens: Table<Hash, Token>,
     secrets: Table<Hash, Secret>,
     secret_names: Table<muster_shared::names::Name, NamedSecret>,
+    /// By node and kind.
+    exports: Table<String, ExportedKind>,
+    trials: Single<OpenTrials>,
     events: Table<u64, Event>,
 }
 
@@ -136,6 +141,9 @@ pub struct Seen {
     pub by_key: HashMap<PublicKey, NodeId>,
     /// Of every secret in the store.
     pub mask: Mask,
+    /// Each node's records, as their readers see them.
+    pub exports: HashMap<NodeId, std::sync::Arc<[muster_shared::exports::Record]>>,
+    pub holds: BTreeMap<String, Hold>,
     pub visits: BTreeMap<MachineId, Visit>,
     /// Virtual addresses whose peer has just been dismissed, and until when the others leave it time to hand over.
     pub vacated: BTreeMap<std::net::IpAddr, Duration>,

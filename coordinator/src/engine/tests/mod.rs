@@ -2,11 +2,15 @@
 
 mod admission;
 mod chaos;
+mod exports;
+mod feedback;
 mod plans;
 mod puppet;
 mod racks;
 mod rollouts;
+mod secrets;
 mod sim;
 mod traffic;
+mod trials;
 mod upkeep;
 mod vips;

@@ -63,7 +63,7 @@ fn variables_of_a_node_win_over_its_pools_and_those_over_the_fleets() {
 #[test]
 fn a_runaway_template_is_an_error_and_not_an_outage() {
     for (template, cause) in [
-        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fuel"),
+        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "too much time"),
         ("{% for a in range(9999) %}{{ 'x' * 9999 }}{% endfor %}", "more than 16.0 MiB"),
         ("{{ node.zone }}", "undefined"),
     ] {

@@ -1,4 +1,4 @@
-//! `[[files]]`, `[[keepalived]]` and `[[checks]]`.
+//! `[[files]]`, `[[keepalived]]` and `[[checks]]`, and `[[exports]]` beside them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,7 +29,8 @@ pub fn entries(root: &Table<'_>, selectable: &Selectable<'_>, sources: &mut Sour
     let mut entries: Vec<Entry> = Vec::new();
     let mut by_place: BTreeMap<ResourceKey, Vec<usize>> = BTreeMap::new();
     type Parser = fn(&Table<'_>, &mut Sources) -> Parsed;
-    for (key, parse) in [("files", files as Parser), ("keepalived", keepalived), ("checks", check)] {
+    let export: Parser = |table, _| Some((vec![Resource::Export(super::exports::export(table)?)], Filling::default()));
+    for (key, parse) in [("exports", export), ("files", files), ("keepalived", keepalived), ("checks", check)] {
         for table in root.list(key).iter().filter_map(Item::table) {
             let select = selectable.selector(&table);
             let Some((resources, filling)) = parse(&table, sources) else { continue };
@@ -80,7 +81,8 @@ fn on_remove(table: &Table<'_>) -> OnRemove {
     table.read("on_remove", |item| item.one_of(&choices)).unwrap_or_default()
 }
 
-fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
+/// All about a file but its path and content.
+pub fn file_settings(table: &Table<'_>) -> impl Fn(NodePath) -> FileSpec + use<> {
     let mode = table.read("mode", mode);
     let account = |item: &Item<'_>| match item.raw().is_integer() {
         true => item.number(0..=u32::MAX - 1)?.to_string().parse().ok(),
@@ -98,6 +100,15 @@ fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
     let sensitive = table.read("sensitive", Item::flag).unwrap_or(false);
     let on_remove = on_remove(table);
     let before_packages = table.read("before", |item| item.one_of(&[("packages", ())])).is_some();
+    move |path| {
+        let (owner, group, validate, triggers) = (owner.clone(), group.clone(), validate.clone(), triggers.clone());
+        let content = Blob::of(&[]);
+        FileSpec { path, content, mode, owner, group, validate, triggers, on_remove, sensitive, before_packages }
+    }
+}
+
+fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
+    let settings = file_settings(table);
     let (path, contents) = (table.require("path", "\"/etc/motd\""), contents(table, sources));
 
     let (path, (found, filling)) = (path?, contents?);
@@ -111,22 +122,10 @@ fn files(table: &Table<'_>, sources: &mut Sources) -> Parsed {
             Ok(parsed) => parsed,
             Err(error) => return path.fail(error, ""),
         };
+        let file = settings(path);
         // Only within a directory: one entry cannot give each of its files a mode.
-        let mode = mode.or((executable && !suffix.is_empty()).then_some(0o755));
-        let (owner, group, validate, triggers) = (owner.clone(), group.clone(), validate.clone(), triggers.clone());
-        let content = blob;
-        resources.push(Resource::File(FileSpec {
-            path,
-            content,
-            mode,
-            owner,
-            group,
-            validate,
-            triggers,
-            on_remove,
-            sensitive,
-            before_packages,
-        }));
+        let mode = file.mode.or((executable && !suffix.is_empty()).then_some(0o755));
+        resources.push(Resource::File(FileSpec { content: blob, mode, ..file }));
     }
     Some((resources, filling))
 }

@@ -2,8 +2,10 @@
 
 mod cloud;
 mod entries;
+mod exports;
 mod findings;
 mod host;
+mod includes;
 mod pools;
 mod reader;
 mod rollout;
@@ -106,6 +108,7 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
     let nodes = nodes(root);
     let selectable = selector::Selectable::new(&pools, &nodes);
     let entries = entries::entries(root, &selectable, sources);
+    let collects = exports::collects(root, &selectable);
     let host = host::host(root, &selectable);
     let vips = vips::vips(root, &selectable, &entries, sources);
     let exec = agent.as_ref().and_then(|agent| agent.read("exec", Item::flag)).unwrap_or(true);
@@ -120,6 +123,7 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
         pools,
         nodes,
         entries,
+        collects,
         vips,
         host,
         exec,

@@ -12,10 +12,8 @@ use muster_shared::wire::MAX_RESOURCES;
 
 use super::reader::Item;
 use crate::fleet::{SecretRef, TemplateSecrets};
-use crate::plan::template;
 use crate::world::MAX_SECRET;
 
-const MAX_TEMPLATE: u64 = 1 << 20;
 const MAX_DEPTH: usize = 64;
 
 /// Where the command line finds a blob's bytes.
@@ -45,11 +43,15 @@ pub struct Found {
 
 impl Sources {
     fn locate(&self, item: &Item<'_>) -> Option<PathBuf> {
-        match (item.text()?, std::env::home_dir()) {
-            ("", _) => item.fail("the path is empty", "write \".\" for the fleet file's directory"),
-            (typed, Some(home)) if typed.starts_with("~/") => Some(home.join(&typed[2..])),
-            (typed, _) => Some(self.base.join(typed)),
+        match item.text()? {
+            "" => item.fail("the path is empty", "write \".\" for the fleet file's directory"),
+            typed => Some(self.path(typed)),
         }
+    }
+
+    pub fn path(&self, typed: &str) -> PathBuf {
+        let in_home = typed.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        in_home.unwrap_or_else(|| self.base.join(typed))
     }
 
     pub fn content(&mut self, item: &Item<'_>) -> Option<Blob> {
@@ -105,23 +107,9 @@ impl Sources {
         Ok(())
     }
 
-    fn text(&self, item: &Item<'_>, limit: u64) -> Option<String> {
+    pub fn text(&self, item: &Item<'_>, limit: u64) -> Option<String> {
         let path = self.locate(item)?;
         read_text(&path, limit).map_or_else(|error| unreadable(item, &path, &error), Some)
-    }
-
-    /// Gives the name under which the template is kept.
-    pub fn template(&mut self, item: &Item<'_>) -> Option<String> {
-        let name = item.text()?;
-        if !self.templates.contains_key(name) {
-            let text = self.text(item, MAX_TEMPLATE)?;
-            if let Err(error) = template::check(name, &text) {
-                return item.fail(error, "");
-            }
-            template::note_secrets(&text, &mut self.template_secrets);
-            self.templates.insert(name.to_owned(), text);
-        }
-        Some(name.to_owned())
     }
 
     /// `{ secret = "name" }`, or the path of a text file. A file of one line loses the line's end.

@@ -1,0 +1,79 @@
+//! The parts of a desired state that reload one service, so that each can be held back by itself.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use muster_shared::desired::{Resource, ResourceKey};
+
+use super::change::{Difference, differences};
+use super::render::Rendered;
+
+/// What a change sets off, in words: "reload nginx.service".
+pub type Service = String;
+
+/// Only what templates and exports fill. What Muster writes for VIPs is never held back.
+fn service_of(resource: &Resource) -> Option<Service> {
+    match resource {
+        Resource::File(file) => {
+            file.triggers.iter().map(ToString::to_string).reduce(|all, next| format!("{all}, {next}"))
+        }
+        Resource::Keepalived(spec) if spec.content.is_some() => Some("reload keepalived".to_owned()),
+        _ => None,
+    }
+}
+
+fn disturbed(difference: &Difference<'_>) -> Option<Service> {
+    match *difference {
+        (_, Some(Resource::Held { .. })) => None,
+        (Some(old @ Resource::Keepalived(_)), Some(new)) if old.content() == new.content() => None,
+        (old, new) => service_of(new.or(old)?),
+    }
+}
+
+/// The services that going from one state to the other disturbs, each with the keys that do so.
+pub fn services(old: &Rendered, new: &Rendered) -> BTreeMap<Service, BTreeSet<ResourceKey>> {
+    let mut services = BTreeMap::<_, BTreeSet<_>>::new();
+    if old.resources.iter().chain(&new.resources).any(|resource| service_of(resource).is_some()) {
+        for (key, difference) in differences(&old.resources, &new.resources) {
+            if let Some(service) = disturbed(&difference) {
+                services.entry(service).or_default().insert(key);
+            }
+        }
+    }
+    services
+}
+
+/// `onto`, with these keys as they are in `from`.
+pub fn graft(onto: &Rendered, from: &Rendered, keys: &BTreeSet<ResourceKey>) -> Rendered {
+    let mut grafted = onto.clone();
+    let mut own: BTreeMap<_, _> = grafted.resources.drain(..).map(|resource| (resource.key(), resource)).collect();
+    let mut theirs: HashMap<_, _> = own.extract_if(.., |key, _| keys.contains(key)).collect();
+    // In the order of `from`, so that a state in which all changes are undone is the old state, digest and all.
+    for resource in &from.resources {
+        let key = resource.key();
+        grafted.resources.extend(match (theirs.remove(&key), resource) {
+            _ if !keys.contains(&key) => own.remove(&key),
+            (Some(Resource::Keepalived(mut spec)), Resource::Keepalived(other)) => {
+                (spec.content, spec.sensitive) = (other.content, spec.sensitive || other.sensitive);
+                Some(Resource::Keepalived(spec))
+            }
+            _ => Some(resource.clone()),
+        });
+    }
+    grafted.resources.extend(own.into_values());
+    let hashes = grafted.resources.iter().filter_map(Resource::content).map(|blob| blob.hash);
+    let bytes = |hash| Some((hash, onto.contents.get(&hash).or(from.contents.get(&hash))?.clone()));
+    grafted.contents = hashes.filter_map(bytes).collect();
+    grafted
+}
+
+/// The state with "keep what you have" for the files of these services. It stands for a state that a restart forgot.
+pub fn unknown_before(state: &Rendered, is_chosen: impl Fn(&Service) -> bool) -> Rendered {
+    let mut unknown = state.clone();
+    for resource in unknown.resources.iter_mut().filter(|resource| matches!(resource, Resource::File(_))) {
+        if service_of(resource).is_some_and(|service| is_chosen(&service)) {
+            *resource =
+                Resource::Held { key: resource.key(), reason: "its change is being tried on another node".to_owned() };
+        }
+    }
+    unknown
+}
