@@ -21,11 +21,10 @@ const PROGRAM: &str = "keepalived";
 const DROP_IN: &str = "/etc/systemd/system/keepalived.service.d/muster.conf";
 const DROP_IN_TEXT: &[u8] = include_bytes!("../vrrp/keepalived-drop-in.conf");
 /// Set beside generated instances, unless the user's own config sets them.
-const GLOBALS: [(&str, &str); 3] = [
-    // A busy machine must not make adverts late.
-    ("vrrp_rt_priority", "50"),
-    // The kernel kills a real-time process that runs this long without a pause, and the default is 10 ms.
-    ("vrrp_rlimit_rttime", "2000000"),
+const GLOBALS: [(&str, &str); 2] = [
+    // A busy machine must not make adverts late. Not vrrp_rt_priority: at a reload 2.2.7 sets its limit of real-time
+    // CPU to 0, and where it may not raise that again, the kernel kills it.
+    ("vrrp_priority", "-20"),
     // After a boot, the master may need a second to find this node again. Until then it would seem to be gone.
     ("vrrp_startup_delay", "1.5"),
 ];
