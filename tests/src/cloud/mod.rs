@@ -221,26 +221,24 @@ impl Simulator {
 
     /// Adds what belongs to others: a server of each name with no marker, one of another fleet, a floating IP and an
     /// empty group.
-    pub fn add_strangers(&self, names: &[&str]) -> Strangers<'_> {
+    pub fn add_strangers(&self, names: &[&str]) -> Strangers {
         let mut state = self.state();
         let ids: Vec<_> = names.iter().map(|name| state.add_stranger(name).id).collect();
         state.add_stranger("neighbour").mark(self.cloud, "0123456789ab", "ba9876543210");
         state.add_address("theirs", ids.first().copied());
         state.add_group("theirs", self.cloud.zones()[0], BTreeMap::new());
-        Strangers { simulator: self, before: state.of_strangers() }
+        Strangers(state.of_strangers())
     }
 }
 
-pub struct Strangers<'a> {
-    simulator: &'a Simulator,
-    before: String,
-}
+/// How others' things were.
+pub struct Strangers(String);
 
-impl Strangers<'_> {
+impl Strangers {
     #[track_caller]
-    pub fn assert_untouched(&self) {
-        let now = self.simulator.state().of_strangers();
-        assert_eq!(now, self.before);
+    pub fn assert_untouched(&self, simulator: &Simulator) {
+        let now = simulator.state().of_strangers();
+        assert_eq!(now, self.0);
     }
 }
 

@@ -131,7 +131,9 @@ fn answer(state: &mut State, request: &Request) -> Result<Response, Response> {
             *all = all.drain(..).skip(offset).take(state.quirks.page_size.min(size)).collect();
         }
     }
-    let shown = Mask::parse(request.parameter("objectMask").unwrap_or_default()).apply(&result, is_odd);
+    // The vendor's client counts on a product's category without asking for it.
+    let mask = Mask::parse(request.parameter("objectMask").unwrap_or_default());
+    let shown = if method == "getItems" { result } else { mask.apply(&result, is_odd) };
     let response = Response::json(if method == "createObject" { 201 } else { 200 }, shown);
     Ok(total.into_iter().fold(response, |response, total| response.with("SoftLayer-Total-Items", total)))
 }
