@@ -177,13 +177,14 @@ fn carry_out(state: &mut State, dialect: &Dialect, call: Call, request: &Request
     state.advance();
     let (cloud, credentials) = (state.cloud, &request.credentials);
     let reads = [Call::ListServers, Call::ReadServer, Call::ReadActions, Call::ReadAddresses, Call::Other];
+    let writes = !reads.contains(&call) || (cloud != Cloud::Ibm && request.method != "GET");
     if ![cloud.token(), cloud.vip_token()].contains(&credentials.as_str()) || state.quirks.revoked.contains(credentials)
     {
         return (dialect.refuse)(401);
     }
     let response = if state.requests_left < 1.0 {
         (dialect.refuse)(429)
-    } else if state.quirks.read_only.contains(credentials) && !reads.contains(&call) {
+    } else if state.quirks.read_only.contains(credentials) && writes {
         (dialect.refuse)(403)
     } else {
         state.requests_left -= 1.0;
