@@ -12,10 +12,12 @@ use crate::plan::preview::Plan;
 use crate::world::Token;
 
 pub async fn plan(State(daemon): Shared, Caller(author): Caller, Json(proposal): Json<Proposal>) -> Answer<Plan> {
-    let blobs = daemon.blobs.clone();
+    let (blobs, doubts) = (daemon.blobs.clone(), super::clouds::verify(&daemon, &proposal).await?);
     let draft =
         daemon.engine.read(move |engine, now| engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now));
-    Ok(Json(draft.await??.plan))
+    let mut plan = draft.await??.plan;
+    plan.warnings.extend(doubts);
+    Ok(Json(plan))
 }
 
 pub async fn apply(
@@ -24,6 +26,7 @@ pub async fn apply(
     Json(request): Json<ApplyRequest>,
 ) -> Answer<Applied> {
     let (blobs, ApplyRequest { proposal, fingerprint, at_once, allow_destroy }) = (daemon.blobs.clone(), request);
+    super::clouds::verify(&daemon, &proposal).await?;
     let applied = daemon.engine.change(move |engine, now| {
         let draft = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?;
         if !draft.revision.fleet.blobs().all(|blob| blobs.has(blob)) {
@@ -67,15 +70,22 @@ pub async fn approve(State(daemon): Shared, Caller(author): Caller, Path(name): 
 pub struct Removal {
     #[serde(default)]
     keep_files: bool,
+    #[serde(default)]
+    pub allow_destroy: bool,
 }
 
+/// Says whether the node is out already. A cloud's is drained first.
 pub async fn remove(
     State(daemon): Shared,
     Caller(author): Caller,
     Path(name): Path<String>,
     Query(removal): Query<Removal>,
-) -> Answer<()> {
-    Ok(Json(daemon.engine.change(move |engine, now| engine.remove(&name, removal.keep_files, &author, now)).await??))
+) -> Answer<bool> {
+    let removed = daemon.engine.change(move |engine, now| {
+        engine.check_destroy(&name, removal.allow_destroy)?;
+        engine.remove(&name, removal.keep_files, &author, now).map(|()| engine.world.find_node(&name).is_none())
+    });
+    Ok(Json(removed.await??))
 }
 
 pub async fn abandon(State(daemon): Shared, Caller(author): Caller, Path(address): Path<String>) -> Answer<()> {

@@ -1,5 +1,6 @@
 //! The HTTP API, which is all that the command line speaks.
 
+mod clouds;
 mod commands;
 pub mod exports;
 mod queries;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use muster_shared::report::CheckState;
 
+use super::clouds;
 use super::views::*;
 use crate::engine::Engine;
 use crate::plan::claims::{Availability, Survey};
@@ -33,6 +34,7 @@ fn node(world: &World, node: &Node) -> NodeView {
         healthy,
         converged: standing.stage == Stage::Converged,
         drained: node.upkeep.drain.is_some(),
+        lifecycle: clouds::lifecycle(world, node),
         state: standing.stage,
         commit: node.build.as_ref().map(|build| build.commit.clone()),
         arch: node.build.as_ref().map(|build| build.arch.clone()),
@@ -59,10 +61,14 @@ pub fn node_detail(world: &World, shown: &Node) -> NodeDetail {
         .filter(|event| event.node.as_ref() == Some(&shown.name) && event.at >= shown.created_at);
     let mut events: Vec<_> = its_own.take(10).cloned().collect();
     events.reverse();
+    let server = world.servers.get(&shown.id);
     NodeDetail {
         node: node(world, shown),
         index: shown.index,
-        zone: shown.claim.as_ref().and_then(|claim| claim.zone.clone()),
+        zone: shown.zone().cloned(),
+        provider_id: server.and_then(|server| server.id.clone()),
+        region: server.and_then(|server| server.region.clone()),
+        conditions: server.map(|server| server.conditions.clone()).unwrap_or_default(),
         machine: shown.claim.as_ref().map(|claim| claim.access.machine()),
         created_at: shown.created_at,
         version: shown.build.as_ref().map(|build| build.version.clone()),
@@ -115,6 +121,7 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
             .chain(releases_underway(world, None).filter_map(Result::err))
             .chain(vips)
             .chain(engine.export_problems())
+            .chain(clouds::problems(world))
             .collect(),
     }
 }
@@ -132,30 +139,42 @@ fn releases_underway(world: &World, revision: Option<u64>) -> impl Iterator<Item
 
 pub fn pools(world: &World) -> Vec<PoolView> {
     let (nodes, survey) = (nodes(world), Survey::new(world));
-    let machine = |address: String| {
+    let machine = |listed: &crate::fleet::Machine| {
+        let address = listed.access.machine();
         let (state, node, reason) = match survey.availability(&address) {
-            Availability::Claimed(node) => (MachineState::Claimed, Some(node.name.clone()), None),
+            Availability::Claimed(node) => (MachineState::Claimed, Some(node), None),
             Availability::Releasing => (MachineState::Releasing, None, None),
             Availability::Unseen | Availability::Free { .. } => (MachineState::Unclaimed, None, None),
             Availability::Unavailable(why) => (MachineState::Unavailable, None, Some(why)),
         };
-        MachineView { address, state, node, reason }
+        let (lifecycle, zone) = (node.and_then(|node| clouds::lifecycle(world, node)), listed.zone.clone());
+        MachineView { address, state, lifecycle, zone, node: node.map(|node| node.name.clone()), reason }
     };
     let pools = world.fleet().into_iter().flat_map(|fleet| &fleet.pools);
     pools
         .map(|(name, pool)| PoolView {
             name: name.clone(),
-            provider: pool.rack.as_ref().map(|rack| rack.provider.clone()),
-            size: pool.rack.as_ref().map(|rack| rack.size),
+            provider: pool
+                .rack
+                .as_ref()
+                .map(|rack| &rack.provider)
+                .or(pool.cloud.as_ref().map(|cloud| &cloud.account.name))
+                .cloned(),
+            size: pool.size(),
             enforce: pool.enforce,
             nodes: count(nodes.iter().filter(|node| node.pool == *name)),
             machines: pool
                 .rack
                 .iter()
                 .flat_map(|rack| &rack.machines)
-                .map(|listed| machine(listed.access.machine()))
+                .map(machine)
+                .chain(pool.cloud.iter().flat_map(|cloud| clouds::machines(world, name, cloud)))
                 .collect(),
-            reason: pool.rack.as_ref().and_then(|rack| survey.shortage(name, rack)),
+            reason: pool
+                .rack
+                .as_ref()
+                .and_then(|rack| survey.shortage(name, rack))
+                .or_else(|| clouds::stoppage(world, name)),
         })
         .collect()
 }
@@ -199,7 +218,7 @@ pub fn progress(engine: &Engine, revision: &Revision, version: u64, all: bool) -
             None => machine_work.push(format!("claiming {} for pool {pool}", survey.lack(rack))),
         }
     }
-    for release in releases_underway(world, Some(world.control.pools_from)) {
+    for release in releases_underway(world, Some(world.control.pools_from)).chain(clouds::work(world)) {
         release.map_or_else(|why| machine_failures.push(why), |work| machine_work.push(work));
     }
     let nodes = nodes(world);

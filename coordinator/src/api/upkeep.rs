@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use jiff::Timestamp;
 use muster_shared::names::{Hostname, Name, NodeId};
 use serde::{Deserialize, Serialize};
 
+use super::commands::Removal;
 use super::{Answer, Caller, Shared};
 use crate::daemon::Daemon;
 use crate::engine::{Engine, Refusal};
+use crate::plan::claims::Survey;
+use crate::plan::cloud::size;
 use crate::plan::standing;
 use crate::plan::upkeep::drain;
 use crate::world::{DrainCause, Node, Now, RebootStep, World};
@@ -33,6 +36,8 @@ pub struct UpkeepView {
     /// Why its last reboot failed.
     pub reboot_failure: Option<String>,
     pub replacing: Option<String>,
+    /// Why its successor cannot come.
+    pub replacement_failure: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,6 +61,11 @@ fn view(world: &World, node: &Node, now: Now) -> UpkeepView {
         Some(wait) => wait.clone(),
         None => standing::standing(world, node).reason,
     };
+    let no_successor = node.upkeep.replacement.as_ref().filter(|_| !node.leaving).and_then(|_| {
+        let rack = world.fleet()?.pools.get(&node.pool)?.rack.as_ref();
+        let of_cloud = size::failure(world, &node.pool).map(|(name, why)| format!("{name}: {why}"));
+        of_cloud.or_else(|| Survey::new(world).shortage(&node.pool, rack?))
+    });
     let is_coming_back = node.upkeep.drain_cause() == Some(DrainCause::Reboot);
     UpkeepView {
         id: node.id.clone(),
@@ -70,7 +80,8 @@ fn view(world: &World, node: &Node, now: Now) -> UpkeepView {
             Some(RebootStep::Failed(why)) => Some(why.clone()),
             _ => None,
         },
-        replacing: node.upkeep.replacement.as_ref().map(|_| wait()),
+        replacing: node.upkeep.replacement.as_ref().filter(|_| no_successor.is_none()).map(|_| wait()),
+        replacement_failure: no_successor,
     }
 }
 
@@ -88,8 +99,17 @@ async fn undrain(State(daemon): Shared, Caller(author): Caller, Path(name): Path
     Ok(Json(daemon.engine.change(move |engine, now| engine.undrain(&name, &author, now)).await??))
 }
 
-async fn replace(State(daemon): Shared, Caller(author): Caller, Path(name): Path<String>) -> Answer<NodeId> {
-    Ok(Json(daemon.engine.change(move |engine, now| engine.replace(&name, &author, now)).await??))
+async fn replace(
+    State(daemon): Shared,
+    Caller(author): Caller,
+    Path(name): Path<String>,
+    Query(removal): Query<Removal>,
+) -> Answer<NodeId> {
+    let begun = daemon.engine.change(move |engine, now| {
+        engine.check_destroy(&name, removal.allow_destroy)?;
+        engine.replace(&name, &author, now)
+    });
+    Ok(Json(begun.await??))
 }
 
 async fn keep(State(daemon): Shared, Caller(author): Caller, Path(name): Path<String>) -> Answer<NodeId> {

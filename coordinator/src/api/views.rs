@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Proposal;
 use crate::plan::standing::Stage;
-use crate::world::{Author, Event, RolloutState};
+use crate::providers::cloud::ProviderId;
+use crate::world::{Author, Condition, Event, Lifecycle, RolloutState};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ErrorView {
@@ -65,6 +66,8 @@ pub struct NodeView {
     pub healthy: bool,
     pub converged: bool,
     pub drained: bool,
+    /// `None` if it joined with a token.
+    pub lifecycle: Option<Lifecycle>,
     pub state: Stage,
     pub commit: Option<Commit>,
     pub arch: Option<Arch>,
@@ -82,6 +85,10 @@ pub struct NodeDetail {
     pub node: NodeView,
     pub index: u32,
     pub zone: Option<Name>,
+    /// These three are a cloud machine's.
+    pub provider_id: Option<ProviderId>,
+    pub region: Option<String>,
+    pub conditions: Vec<Condition>,
     /// Its machine in a static pool.
     pub machine: Option<String>,
     pub created_at: Timestamp,
@@ -112,8 +119,11 @@ pub struct PoolView {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MachineView {
+    /// In a cloud pool, the provider ID, or nothing before there is one.
     pub address: String,
     pub state: MachineState,
+    pub lifecycle: Option<Lifecycle>,
+    pub zone: Option<Name>,
     pub node: Option<Hostname>,
     pub reason: Option<String>,
 }
@@ -126,6 +136,8 @@ pub enum MachineState {
     /// Not claimed by this fleet. Whether it is free is found out when it is needed.
     Unclaimed,
     Unavailable,
+    /// A server that carries this fleet's marker, and that the coordinator has no record of.
+    Leftover,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -188,6 +188,9 @@ pub enum NodeCommand {
         /// Leave its files, hostname and keepalived as they are
         #[arg(long)]
         keep_files: bool,
+        /// Allow its machine to be deleted, if it is a cloud's; such a node is drained first
+        #[arg(long)]
+        allow_destroy: bool,
     },
     /// Stop trying to clean the machine of a node that has left, because it is gone for good
     Forget {

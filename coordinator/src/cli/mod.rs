@@ -149,11 +149,19 @@ async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
             client.post::<()>(&["nodes", &name, "approve"], &()).await?;
             remark(format!("{name} is approved."));
         }
-        NodeCommand::Remove { name, keep_files } => {
-            client
-                .send::<()>(client.request(Method::DELETE, &["nodes", &name])?.query(&[("keep_files", keep_files)]))
-                .await?;
-            remark(format!("{name} is removed."));
+        NodeCommand::Remove { name, keep_files, allow_destroy } => {
+            let request = client.request(Method::DELETE, &["nodes", &name])?;
+            remark(
+                match client
+                    .send(request.query(&[("keep_files", keep_files), ("allow_destroy", allow_destroy)]))
+                    .await?
+                {
+                    true => format!("{name} is removed."),
+                    false => {
+                        format!("{name} is being drained, shut down and deleted. The next apply may fill its place.")
+                    }
+                },
+            );
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use muster_shared::text;
 
 use super::output::{self, ago, counted, list, moment, or_dash, say, table, yes_no};
 use crate::api::views::*;
-use crate::world::Event;
+use crate::world::{Condition, Event};
 
 /// All that is wrong with a node, or that it waits for.
 pub fn trouble(node: &NodeView) -> String {
@@ -97,6 +97,9 @@ pub fn node(detail: &NodeDetail) {
         ("Node", Some(format!("{} ({})", node.name, node.id))),
         ("Pool", Some(format!("{}, number {}", node.pool, detail.index))),
         ("Machine", detail.machine.clone()),
+        ("Provider ID", detail.provider_id.as_ref().map(ToString::to_string)),
+        ("Lifecycle", node.lifecycle.map(|lifecycle| lifecycle.to_string())),
+        ("Region", detail.region.clone()),
         ("Zone", detail.zone.as_ref().map(ToString::to_string)),
         ("State", Some(if node.online { format!("{}, {}", node.state, health(node)) } else { node.state.to_string() })),
         ("Reason", Some(trouble(node)).filter(|reason| !reason.is_empty())),
@@ -129,6 +132,14 @@ pub fn node(detail: &NodeDetail) {
         ),
         ("Disks", sample.filter(|sample| !sample.disks.is_empty()).map(|sample| list(sample.disks.iter().map(disk)))),
     ]);
+
+    if !detail.conditions.is_empty() {
+        say("");
+        let row = |c: &Condition| {
+            [c.kind.to_string(), yes_no(c.status), moment(c.last_transition), c.reason.clone(), c.message.clone()]
+        };
+        table("", ["CONDITION", "HOLDS", "SINCE", "REASON", "MESSAGE"], detail.conditions.iter().map(row));
+    }
 
     let resources = detail.resources.iter().map(|resource| {
         let repairs =
@@ -179,7 +190,9 @@ pub fn pools(pools: &[PoolView]) {
             .as_deref()
             .and_then(|reason| reason.lines().next())
             .or((!pool.enforce).then_some("reports only"));
-        let machines = or_dash(pool.size.map(|_| pool.machines.len()));
+        let machines = or_dash(pool.size.map(|_| {
+            pool.machines.iter().filter(|machine| machine.lifecycle != Some(crate::world::Lifecycle::Deleted)).count()
+        }));
         [
             pool.name.to_string(),
             provider,
@@ -197,13 +210,15 @@ pub fn pools(pools: &[PoolView]) {
 pub fn machines(machines: &[MachineView]) {
     let row = |machine: &MachineView| {
         [
-            machine.address.clone(),
+            or_dash(Some(&machine.address).filter(|address| !address.is_empty())),
             format!("{:?}", machine.state).to_lowercase(),
             or_dash(machine.node.as_ref()),
+            or_dash(machine.lifecycle),
+            or_dash(machine.zone.as_ref()),
             list(&machine.reason),
         ]
     };
-    table("", ["MACHINE", "STATE", "NODE", "REASON"], machines.iter().map(row));
+    table("", ["MACHINE", "STATE", "NODE", "LIFECYCLE", "ZONE", "REASON"], machines.iter().map(row));
 }
 
 fn outcome(rollout: &RolloutView) -> String {

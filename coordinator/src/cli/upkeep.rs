@@ -35,6 +35,9 @@ pub struct OneNode {
 pub struct Replace {
     #[command(flatten)]
     node: OneNode,
+    /// Allow the old machine to be deleted, if it is a cloud's
+    #[arg(long)]
+    allow_destroy: bool,
     /// Call it off, unless the old node has begun to leave
     #[arg(long)]
     cancel: bool,
@@ -122,13 +125,20 @@ pub async fn undrain(client: &Client, node: OneNode, json: bool) -> Result<()> {
     Ok(())
 }
 
-pub async fn replace(client: &Client, Replace { node, cancel }: Replace, json: bool) -> Result<()> {
+pub async fn replace(client: &Client, Replace { node, allow_destroy, cancel }: Replace, json: bool) -> Result<()> {
     let method = if cancel { Method::DELETE } else { Method::POST };
-    let id = client.send(client.request(method, &["nodes", &node.name, "replacement"])?).await?;
+    let id = client
+        .send(client.request(method, &["nodes", &node.name, "replacement"])?.query(&[("allow_destroy", allow_destroy)]))
+        .await?;
     let view = Watch::new(client, &node.waiting).until(&id, |view| &view.replacing).await?;
     json.then(|| output::json(&view)).transpose()?;
     match view {
         None => remark(format!("{} is replaced.", node.name)),
+        Some(UpkeepView { name, replacement_failure: Some(why), .. }) => {
+            bail!(
+                "{name} has no successor\ncause: {why}\nnext:  it stays in service; mend the cause and apply, or call it off with --cancel"
+            )
+        }
         Some(view) if view.replacing.is_some() => remark(format!("{} is being replaced.", view.name)),
         Some(view) if cancel => remark(format!("{} stays.", view.name)),
         Some(view) => bail!("the replacement of {} was called off", view.name),

@@ -1,5 +1,6 @@
 //! `muster serve`: sets up the state directory, and joins the engine to the network, the store and SSH.
 
+pub mod clouds;
 mod handle;
 pub mod sockets;
 mod visits;
@@ -47,6 +48,7 @@ pub struct Daemon {
     pub vault: Arc<Vault>,
     pub blobs: Blobs,
     pub tasks: Tasks,
+    pub clouds: clouds::Clients,
 }
 
 pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
@@ -73,8 +75,16 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
 
     let ssh = Ssh::new(directory.join("ssh"), maintenance_key)?;
     let visitor = Arc::new(Visitor::new(ssh, vault.clone(), blobs.clone(), ca, addresses.clone()));
-    let daemon =
-        Arc::new(Daemon { engine: handle.clone(), stamp, addresses, authority, vault, blobs, tasks: Tasks::default() });
+    let daemon = Arc::new(Daemon {
+        engine: handle.clone(),
+        stamp,
+        addresses,
+        authority,
+        vault,
+        blobs,
+        tasks: Tasks::default(),
+        clouds: Default::default(),
+    });
     let links = Links::listen(udp, daemon.clone())?;
     crate::bootstrap::serve(bound, daemon.clone());
     let act = effects(daemon.clone(), links.clone(), visitor);
@@ -148,6 +158,7 @@ fn effects(daemon: Arc<Daemon>, links: Arc<Links>, visitor: Arc<Visitor>) -> imp
         Effect::Retry { session } => links.retry(session),
         Effect::Reboot { session, boot_id } => links.reboot(session, boot_id),
         Effect::End { session, dismissal } => links.end(session, dismissal),
+        Effect::Cloud(job) => drop(runtime.spawn(clouds::run(daemon.clone(), *job))),
         Effect::Visit(job) => drop(runtime.spawn(visitor.clone().run(*job, daemon.engine.clone()))),
         // On the engine's thread, so that no apply can come to rely on a blob that is about to go.
         Effect::Collect { used, spent } => {

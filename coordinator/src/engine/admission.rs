@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Engine, Refusal};
 use crate::fleet::Fleet;
+use crate::plan::cloud::size;
 use crate::plan::reshape::Newcomer;
 use crate::world::{Author, Cleanup, EventKind, Naming, Node, Now, Token, Tombstone};
 
@@ -57,7 +58,7 @@ impl Engine {
                 ));
             }
             Some(None) => return Err(Refusal::NotFound(format!("there is no pool {pool}; `muster pools` lists them"))),
-            Some(Some(found)) if found.rack.is_some() => {
+            Some(Some(found)) if found.size().is_some() => {
                 return refuse(format!("pool {pool} gets its machines from its provider"));
             }
             Some(Some(_)) => {}
@@ -191,7 +192,10 @@ impl Engine {
             }
         };
         let own_name = text::clip(&text::one_line(own_name), 100);
-        let newcomer = Newcomer { id, serial: self.world.control.last_serial + 1, pool, own_name: &own_name, machine };
+        let cloud = self.world.fleet().filter(|fleet| fleet.pools.get(pool).is_some_and(|pool| pool.cloud.is_some()));
+        let in_zones = &size::in_zones(cloud.into_iter().flat_map(|fleet| self.world.nodes_in(fleet, pool)));
+        let newcomer =
+            Newcomer { id, serial: self.world.control.last_serial + 1, pool, own_name: &own_name, in_zones, machine };
         let node = self.world.fleet().and_then(|fleet| newcomer.into_node(fleet, &self.register, now));
         let node = node.ok_or_else(|| format!("pool {pool} is no longer in the fleet"))?;
         self.world.control.update(|control| control.last_serial = node.serial);
@@ -209,6 +213,9 @@ impl Engine {
 
     pub fn remove(&mut self, typed: &str, keep_files: bool, author: &Author, now: Now) -> Result<(), Refusal> {
         let node = self.node_named(typed)?.clone();
+        if node.hosting.is_some() {
+            return self.doom(&node, keep_files, author, now);
+        }
         let message = if keep_files { "removed; its files stay as they are" } else { "removed" };
         self.world.record(now, EventKind::Membership, Some(author), Some(&node.name), message);
         self.dismiss(node, keep_files, true, now);
@@ -229,7 +236,9 @@ impl Engine {
         if let Some(presence) = self.world.seen.presence.get(&id) {
             self.effects.push(Effect::End { session: presence.session, dismissal: Some(Dismissal { keep_files }) });
         }
-        if let Some(claim) = claim {
+        if self.world.servers.contains_key(&id) {
+            self.tear_down(&id, claim.map(|claim| claim.access.machine()), now);
+        } else if let Some(claim) = claim {
             let machine = claim.access.machine();
             let revision = (!by_name).then_some(self.world.control.pools_from);
             let mut record = self.world.machines.get(&machine).cloned().unwrap_or_default();

@@ -75,10 +75,12 @@ impl Engine {
                 Step::Clean(machine) => self.clean(&machine),
             }
         }
+        self.machines_due = [self.tend_clouds(now), self.machines_due].into_iter().flatten().min();
     }
 
     /// After an apply, every machine gets a fresh look.
     pub(super) fn forget_machine_troubles(&mut self) {
+        self.forget_cloud_troubles();
         self.world.seen.visits.retain(|_, visit| visit.underway);
         self.world.seen.visits.values_mut().for_each(|visit| visit.finding = None);
         let machines =
@@ -93,7 +95,7 @@ impl Engine {
         self.review_machines();
     }
 
-    fn visit(&mut self, access: Access, errand: Errand) {
+    pub(super) fn visit(&mut self, access: Access, errand: Errand) {
         let record = self.world.machines.get(&access.machine());
         let host_keys = HostKeys {
             machine: access.host_key.clone().or_else(|| record?.host_keys.machine.clone()),
@@ -144,6 +146,9 @@ impl Engine {
     /// Stops trying to release a machine, named by its address or by the node that it was.
     pub fn abandon(&mut self, typed: &str, author: &Author, now: Now) -> Result<(), Refusal> {
         let typed = typed.trim().to_ascii_lowercase();
+        if self.abandon_server(&typed, author, now) {
+            return Ok(());
+        }
         let mut pending =
             self.world.machines.iter().filter_map(|(machine, record)| Some((machine, record.cleanup.as_ref()?)));
         let Some((machine, cleanup)) =
@@ -214,7 +219,9 @@ impl Engine {
                         None
                     }
                     // Nothing was left on the machine, so the claim can go and the next machine be tried.
-                    Err(error @ (SshError::Taken(_) | SshError::CannotRun(_))) if node.key.is_none() => {
+                    Err(error @ (SshError::Taken(_) | SshError::CannotRun(_)))
+                        if node.key.is_none() && node.hosting.is_none() =>
+                    {
                         self.world.record(
                             now,
                             EventKind::Membership,

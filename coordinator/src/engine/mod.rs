@@ -5,6 +5,7 @@
 //! acknowledged or attempted that a crash could make the coordinator forget.
 
 mod admission;
+mod cloud;
 mod collect;
 mod exports;
 mod feedback;
@@ -33,6 +34,7 @@ use muster_shared::report::Received;
 use muster_shared::wire::Dismissal;
 
 pub use admission::{Admission, TokenRequest};
+pub use cloud::{Bootstrap, Call, CloudAnswer, CloudJob, Listing};
 pub use machines::{Errand, Job, JobResult};
 pub use reports::Report;
 pub use revise::{Applied, Proposal};
@@ -68,6 +70,7 @@ pub enum Effect {
         dismissal: Option<Dismissal>,
     },
     Visit(Box<Job>),
+    Cloud(Box<CloudJob>),
     /// See [`crate::store::blobs::Blobs::collect`].
     Collect {
         used: BTreeSet<Hash>,
@@ -152,8 +155,10 @@ impl Engine {
             world,
         };
         engine.renew_mask();
+        engine.follow_floating_ips();
         engine.load_exports();
         engine.resume_trials();
+
         engine.world.revisions.values().for_each(|revision| engine.unseal(revision));
         engine
     }

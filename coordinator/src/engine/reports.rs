@@ -196,7 +196,11 @@ impl Engine {
                 let addresses = Addresses::choose(&facts, &known.into_iter().flatten().collect::<Vec<_>>());
                 // A machine that is between two leases has not stopped having an address.
                 let addresses = if addresses.main().is_some() { addresses } else { node.addresses };
+                let is_first = node.facts.is_none() && node.hosting.is_some();
                 self.update_node(id, |node| (node.facts, node.addresses) = (Some(facts), addresses));
+                if is_first {
+                    self.review_machines();
+                }
             }
             Report::Status(status) => {
                 let old = presence.status.take();

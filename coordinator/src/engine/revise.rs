@@ -60,7 +60,7 @@ impl Engine {
             }
         };
         self.check_secrets(&fleet, &pins)?;
-        let reshaped = reshape(&self.world.nodes, &fleet).map_err(Refusal::Conflict)?;
+        let reshaped = reshape(&self.world, &fleet).map_err(Refusal::Conflict)?;
         self.check_protection(&reshaped, &fleet)?;
         let revises = !self.world.latest().is_some_and(|(latest, rollout)| {
             let going =
@@ -128,6 +128,7 @@ impl Engine {
             self.replace_node(&id, Some(node));
         }
         self.follow_renamed_pools(&fleet);
+        self.follow_cloud_pools(&fleet);
         self.forget_machine_troubles();
         self.retry_failures(now);
         Ok(Applied { plan, revision: number })
@@ -136,7 +137,9 @@ impl Engine {
     fn check_protection(&self, reshaped: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<(), Refusal> {
         let is_protected = |node: &Node| {
             let pool = fleet.pools.get(&node.pool).or_else(|| self.world.fleet()?.pools.get(&node.pool));
-            node.key.is_some() && node.upkeep.replacement.is_none() && pool.is_some_and(|pool| pool.protect)
+            let is_named = node.upkeep.replacement.is_some()
+                || self.world.servers.get(&node.id).is_some_and(|server| server.is_doomed);
+            node.key.is_some() && !is_named && pool.is_some_and(|pool| pool.protect)
         };
         match reshaped.values().find(|node| node.leaving && is_protected(node)) {
             Some(Node { pool, name, .. }) => Err(Refusal::Conflict(format!(

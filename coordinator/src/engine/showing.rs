@@ -38,7 +38,7 @@ impl Engine {
         stand_ins.fill(revision.secret_values().map(|(secret, _)| (secret, MASKED.as_bytes().into())).collect());
         let revision = Revision { secrets: stand_ins, ..revision };
 
-        let mut nodes = reshape(&self.world.nodes, &revision.fleet).map_err(Refusal::Conflict)?;
+        let mut nodes = reshape(&self.world, &revision.fleet).map_err(Refusal::Conflict)?;
         nodes.retain(|_, node| !node.leaving);
         let mut renderer = Renderer::default();
         for node in nodes.values_mut() {

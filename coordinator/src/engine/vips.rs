@@ -60,11 +60,17 @@ impl Engine {
     /// Takes a node that is being dismissed off the rosters.
     pub(super) fn strike_off(&mut self, node: &Node, keeps_running: bool, now: Now) {
         let is_told = self.world.seen.presence.contains_key(&node.id) && !keeps_running;
-        let until = now
-            .wall
-            .checked_add(if is_told { LISTED_AFTER_REMOVAL.0 } else { LISTED_AFTER_REMOVAL.1 })
-            .unwrap_or(now.wall);
-        let machine = node.claim.as_ref().filter(|_| !keeps_running).map(|claim| claim.access.machine());
+        let listed_for = match self.world.servers.get(&node.id) {
+            Some(server) => server.account.shutdown_timeout + 5 * LISTED_AFTER_REMOVAL.0,
+            None if is_told => LISTED_AFTER_REMOVAL.0,
+            None => LISTED_AFTER_REMOVAL.1,
+        };
+        let until = now.wall.checked_add(listed_for).unwrap_or(now.wall);
+        let machine = node
+            .claim
+            .as_ref()
+            .filter(|_| !keeps_running && node.hosting.is_none())
+            .map(|claim| claim.access.machine());
         for (name, mut roster) in (*self.world.rosters).clone() {
             let Some(peer) = roster.peers.extract_if(.., |peer| peer.node == node.id).next() else { continue };
             if peer.may_run() {

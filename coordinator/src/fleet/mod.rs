@@ -172,6 +172,10 @@ impl Fleet {
         uploaded.filter_map(|entry| entry.resource.content())
     }
 
+    pub fn cloud_pools(&self) -> impl Iterator<Item = (&Name, &cloud::CloudPool)> {
+        self.pools.iter().filter_map(|(name, pool)| Some((name, pool.cloud.as_ref()?)))
+    }
+
     pub fn racks(&self) -> impl Iterator<Item = (&Name, &Rack)> {
         self.pools.iter().filter_map(|(name, pool)| Some((name, pool.rack.as_ref()?)))
     }

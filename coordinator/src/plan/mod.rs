@@ -3,6 +3,7 @@
 pub mod burst;
 pub mod change;
 pub mod claims;
+pub mod cloud;
 pub mod collect;
 pub mod describe;
 pub mod exports;

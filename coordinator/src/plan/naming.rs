@@ -73,7 +73,7 @@ impl Register {
         if node.naming == Naming::Fixed || node.naming == naming {
             return None;
         }
-        let zone = node.claim.as_ref().and_then(|claim| claim.zone.as_ref()).map_or("", Name::as_str);
+        let zone = node.zone().map_or("", Name::as_str);
         let slots = Slots { pool: pool_name.as_str(), zone, index: node.index, serial: node.serial };
         let name = self.name(pool.hostname.as_ref(), &node.own_name, slots, Some(&node.name))?;
         Some(Node { name, naming, ..node.clone() })

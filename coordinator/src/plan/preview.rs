@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::{self, differences};
 use super::claims::{Availability, Survey};
+use super::cloud;
 use super::describe::{Read, describe};
 use super::naming::Register;
 use super::render::{Member, Rendered, Renderer};
@@ -79,6 +80,7 @@ impl Preview<'_> {
         let mut changes = self.pool_changes();
         let mut after: Vec<_> = self.reshaped.values().filter(|node| !node.leaving).cloned().collect();
         changes.extend(self.claims(&mut after, &mut warnings));
+        changes.extend(cloud::preview::changes(self.world, fleet, &mut after, &mut warnings, self.now));
         if revises {
             changes.extend(self.secret_changes());
             changes.extend(vip::describe::changes(self.world, self.proposal));
@@ -122,7 +124,13 @@ impl Preview<'_> {
                 (_, Some(rack)) => {
                     (Action::Add, format!("{} of {} machines from {}", rack.size, rack.machines.len(), rack.provider))
                 }
-                (_, None) => (Action::Add, "machines join it with a token".to_owned()),
+                (_, None) => match &pool.cloud {
+                    Some(cloud) => (
+                        Action::Add,
+                        format!("{} machines from {} ({})", cloud.size, cloud.account.name, cloud.account.cloud),
+                    ),
+                    None => (Action::Add, "machines join it with a token".to_owned()),
+                },
             };
             changes.push(PlannedChange::new(action, format!("pool:{name}"), detail));
         }
@@ -136,9 +144,18 @@ impl Preview<'_> {
                 "it is no longer in the file".into(),
             ));
         }
-        let mut leaving: Vec<_> = self.reshaped.values().filter(|node| node.leaving).collect();
+        // A node that was removed or replaced by name is on its way out whatever the file says.
+        let is_named = |node: &Node| {
+            node.upkeep.replacement.is_some() || self.world.servers.get(&node.id).is_some_and(|server| server.is_doomed)
+        };
+        let is_out =
+            |node: &Node| is_named(node) && self.world.nodes.get(&node.id).is_some_and(|present| present.leaving);
+        let mut leaving: Vec<_> = self.reshaped.values().filter(|node| node.leaving && !is_out(node)).collect();
         leaving.sort_by_key(|node| (&node.pool, node.index));
         changes.extend(leaving.into_iter().map(|node| {
+            if let Some(server) = self.world.servers.get(&node.id) {
+                return cloud::preview::removal(node, server);
+            }
             let detail = match &node.claim {
                 Some(claim) => {
                     format!("release {}: its files are restored and the agent is removed", claim.access.machine())
@@ -188,6 +205,7 @@ impl Preview<'_> {
                     serial,
                     pool,
                     own_name: "",
+                    in_zones: &BTreeMap::new(),
                     machine: Some((machine, arch)),
                 };
                 let Some(node) = newcomer.into_node(fleet, &register, self.now) else { continue };

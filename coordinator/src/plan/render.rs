@@ -62,6 +62,7 @@ pub struct Member {
     pub name: Hostname,
     pub id: NodeId,
     pub role: Role,
+    pub hosting: Option<crate::world::Hosting>,
     sets_hostname: bool,
     reports_only: bool,
     pools: Vec<Name>,
@@ -91,7 +92,8 @@ impl Member {
             index: node.index,
             machine: claim.map(|claim| claim.access.machine()),
             ssh_port: claim.map(|claim| claim.access.port),
-            zone: claim.and_then(|claim| claim.zone.clone()),
+            zone: node.zone().cloned(),
+            hosting: node.hosting.clone(),
             arch: node.build.as_ref().map(|build| build.arch.clone()),
             addresses: node.addresses,
             // A reboot or a change of name by hand must not re-render anything.

@@ -6,10 +6,11 @@ use muster_shared::names::{Name, NodeId};
 
 use super::naming::Register;
 use crate::fleet::{Fleet, Machine, Slots};
-use crate::world::{Addresses, Claim, Naming, Node, Now};
+use crate::world::{Addresses, Claim, Hosting, Naming, Node, Now, World};
 
 /// The records of all nodes once this fleet's pools are in force, or why they cannot be.
-pub fn reshape(nodes: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<BTreeMap<NodeId, Node>, String> {
+pub fn reshape(world: &World, fleet: &Fleet) -> Result<BTreeMap<NodeId, Node>, String> {
+    let nodes = &*world.nodes;
     let mut reshaped = nodes.clone();
     let new_names: HashMap<&Name, &Name> =
         fleet.pools.iter().filter_map(|(name, pool)| Some((pool.renamed_from.as_ref()?, name))).collect();
@@ -31,7 +32,7 @@ pub fn reshape(nodes: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<BTreeMap
         }
         node.leaving = !fleet.pools.contains_key(&node.pool) || (node.leaving && node.upkeep.replacement.is_some());
         node.reports_only |= fleet.pools.get(&node.pool).is_some_and(|pool| !pool.enforce);
-        let Some(claim) = &mut node.claim else { continue };
+        let Some(claim) = node.claim.as_mut().filter(|_| node.hosting.is_none()) else { continue };
         match machines.get(&claim.access.machine()) {
             Some((machine, pool)) if **pool == node.pool => {
                 (claim.access, claim.zone) = (machine.access.clone(), machine.zone.clone());
@@ -41,12 +42,15 @@ pub fn reshape(nodes: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<BTreeMap
     }
 
     for (pool, rack) in fleet.racks() {
-        let mut claimed: Vec<_> =
-            reshaped.values_mut().filter(|node| node.pool == *pool && node.claim.is_some() && node.counts()).collect();
+        let mut claimed: Vec<_> = reshaped
+            .values_mut()
+            .filter(|node| node.pool == *pool && node.claim.is_some() && node.hosting.is_none() && node.counts())
+            .collect();
         // Claims that never came to anything go first, then the highest numbers.
         claimed.sort_by_key(|node| (node.key.is_none(), node.index));
         claimed.into_iter().skip(rack.size).for_each(|node| node.leaving = true);
     }
+    super::cloud::size::reshape(world, fleet, &mut reshaped);
     Ok(reshaped)
 }
 
@@ -56,6 +60,8 @@ pub struct Newcomer<'a> {
     pub serial: u64,
     pub pool: &'a Name,
     pub own_name: &'a str,
+    /// How many of the pool's nodes each zone has.
+    pub in_zones: &'a BTreeMap<Name, usize>,
     /// For a claimed machine.
     pub machine: Option<(&'a Machine, muster_shared::names::Arch)>,
 }
@@ -71,12 +77,21 @@ impl Newcomer<'_> {
             installed: false,
         });
         let index = register.free_index(self.pool);
-        let zone = claim.as_ref().and_then(|claim| claim.zone.as_ref()).map_or("", Name::as_str);
-        let slots = Slots { pool: self.pool.as_str(), zone, index, serial: self.serial };
+        let slots = Slots { pool: self.pool.as_str(), zone: "", index, serial: self.serial };
+        let hosting = pool.cloud.as_ref().and_then(|cloud| {
+            // A name that has the zone in it cannot choose the zone.
+            let name = register.name(pattern.filter(|pattern| !pattern.uses("{zone}")), "", slots, None)?;
+            let zone = super::cloud::size::zone_for(&name, cloud, self.in_zones)?;
+            Some(Hosting { zone: zone.clone(), id: None, public: None, network: None })
+        });
+        let zone =
+            hosting.as_ref().map(|hosting| &hosting.zone).or(claim.as_ref().and_then(|claim| claim.zone.as_ref()));
+        let slots = Slots { zone: zone.map_or("", Name::as_str), ..slots };
+        let name = register.name(pattern, self.own_name, slots, None)?;
         let address = claim.as_ref().and_then(|claim| claim.access.host.parse().ok());
         Some(Node {
             id: self.id,
-            name: register.name(pattern, self.own_name, slots, None)?,
+            name,
             naming: Naming::Pool(pattern.cloned()),
             own_name: self.own_name.to_owned(),
             pool: self.pool.clone(),
@@ -90,6 +105,7 @@ impl Newcomer<'_> {
             revision: 0,
             fallback: 0,
             claim,
+            hosting,
             leaving: false,
             upkeep: Default::default(),
             created_at: now.wall,

@@ -6,8 +6,8 @@ use muster_shared::report::{CheckState, ResourceState, VrrpState, VrrpStatus};
 use muster_shared::text;
 use serde::{Deserialize, Serialize};
 
-use super::claims;
-use crate::world::{Node, Now, Presence, World};
+use super::{claims, cloud};
+use crate::world::{Lifecycle, Node, Now, Presence, World};
 
 /// The key of problems with the agent's own upgrade.
 pub const AGENT: &str = "agent";
@@ -159,10 +159,30 @@ pub fn recent_activity(world: &World, node: &Node, limit: Duration, now: Now) ->
 pub fn standing(world: &World, node: &Node) -> Standing {
     let (stage, reason) = match world.seen.presence.get(&node.id) {
         _ if !node.approved => (Stage::Unapproved, format!("waiting for `muster node approve {}`", node.name)),
+        _ if let Some(standing) = unborn(world, node) => standing,
         Some(presence) => connected(world, node, presence),
         None => disconnected(world, node),
     };
     Standing { stage, reason }
+}
+
+/// A node whose server is not ready.
+fn unborn(world: &World, node: &Node) -> Option<(Stage, String)> {
+    let server = world.servers.get(&node.id).filter(|server| server.lifecycle != Lifecycle::Ready)?;
+    let why = server.hindrance().unwrap_or_default();
+    let polls = world.seen.clouds.watches.get(&server.account.key()).and_then(|watch| watch.calls.error.as_ref());
+    Some(match (server.lifecycle, polls) {
+        _ if node.leaving => (Stage::Working, format!("leaving pool {}", node.pool)),
+        (Lifecycle::Failed, _) => (Stage::Failed, why.to_owned()),
+        (Lifecycle::Requested, _)
+            if !server.may_exist
+                && let Some((other, _)) = cloud::size::failure(world, &node.pool) =>
+        {
+            (Stage::Failed, format!("not ordered, because {other} failed"))
+        }
+        (lifecycle, Some(error)) => (Stage::Working, format!("{lifecycle}: {why}; the cloud cannot be asked: {error}")),
+        (lifecycle, None) => (Stage::Working, format!("{lifecycle}: {why}")),
+    })
 }
 
 fn disconnected(world: &World, node: &Node) -> (Stage, String) {
@@ -226,7 +246,9 @@ fn connected(world: &World, node: &Node, presence: &Presence) -> (Stage, String)
         (Stage::Queued, format!("on revision {}, waiting for its wave to revision {goal}", node.revision))
     } else if let Some(wait) = world.seen.peer_waits.get(&node.id).filter(|_| !node.reports_only) {
         (Stage::Working, wait.clone())
-    } else if let Some(wait) = world.seen.upkeep_waits.get(&node.id) {
+    } else if let Some(wait) =
+        world.seen.upkeep_waits.get(&node.id).filter(|_| cloud::size::failure(world, &node.pool).is_none())
+    {
         (Stage::Working, wait.clone())
     } else if !differing.is_empty() {
         (Stage::Differs, format!("reports only, and differs in {}", text::clip(&differing.join(", "), 300)))

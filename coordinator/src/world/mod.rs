@@ -9,6 +9,7 @@ mod presence;
 mod revision;
 mod roster;
 mod secret;
+mod server;
 mod table;
 mod token;
 mod upkeep;
@@ -33,6 +34,10 @@ pub use presence::{Expected, Presence};
 pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
 pub use roster::{Departed, Peer, Phase, Roster, Traffic};
 pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
+pub use server::{
+    AccountKey, Calls, Clouds, Condition, ConditionKind, Dealings, FloatingRecord, FloatingSource, Hosting, Lifecycle,
+    ServerRecord, Watch,
+};
 pub use table::{Single, Table};
 pub use token::Token;
 pub use upkeep::{Drain, DrainCause, Reboot, RebootStep, Replacement, Upkeep};
@@ -80,7 +85,7 @@ macro_rules! format_1 {
     ($($type:ty),*) => {$(impl Stored for $type { const FORMAT: u32 = 1; })*};
 }
 
-format_1!(Roster);
+format_1!(Roster, ServerRecord, FloatingRecord);
 format_1!(Control, Transit, Node, Tombstone, MachineRecord, Revision, Rollout, AgentBinary, Token, Secret, Event);
 
 format_1!(NamedSecret);
@@ -114,8 +119,10 @@ world! {
     /// The keys of removed nodes, which are told so if they ever call again.
     tombstones: Table<String, Tombstone>,
     machines: Table<MachineId, MachineRecord>,
- /// By the name of their VIP.
- rosters: Table<Name, Roster>,
+ servers: Table<NodeId, ServerRecord>,
+    /// By the name of their VIP, as are the next.
+    rosters: Table<Name, Roster>,
+    floating: Table<Name, FloatingRecord>,
     revisions: Table<u64, Revision>,
     /// One for each revision.
     rollouts: Table<u64, Rollout>,
@@ -157,7 +164,9 @@ pub struct Seen {
     pub upkeep_waits: HashMap<NodeId, String>,
     /// Why a node has not started as the peer of a VIP yet.
     pub peer_waits: HashMap<NodeId, String>,
+    /// The addresses in the records of floating VIPs.
     pub floating: BTreeMap<Name, crate::providers::cloud::FloatingIp>,
+    pub clouds: Clouds,
     pub wave_began: Duration,
     pub soak_began: Option<Duration>,
 }

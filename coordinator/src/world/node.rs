@@ -10,7 +10,7 @@ use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
 use muster_shared::report::Facts;
 use serde::{Deserialize, Serialize};
 
-use super::Upkeep;
+use super::{Hosting, Upkeep};
 use crate::fleet::{Access, Fleet, Machine, Pattern, Selector};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,7 @@ pub struct Node {
     /// Where it goes back to: the last revision before that one which went out whole and held on this node.
     pub fallback: u64,
     pub claim: Option<Claim>,
+    pub hosting: Option<Hosting>,
     /// The fleet file no longer has room for it. It goes as soon as that is safe.
     pub leaving: bool,
     pub upkeep: Upkeep,
@@ -100,7 +101,7 @@ impl Node {
     }
 
     pub fn zone(&self) -> Option<&Name> {
-        self.claim.as_ref()?.zone.as_ref()
+        self.hosting.as_ref().map(|hosting| &hosting.zone).or_else(|| self.claim.as_ref()?.zone.as_ref())
     }
 
     /// Whether a selector of this fleet selects it.

@@ -36,6 +36,7 @@ pub struct Peer {
     pub node: NodeId,
     /// Where its adverts come from.
     pub address: IpAddr,
+    pub server: Option<crate::providers::cloud::ProviderId>,
     pub phase: Phase,
     /// The peers that it has confirmed it lists. `None` while it is not known to have the instance.
     pub lists: Option<BTreeSet<IpAddr>>,

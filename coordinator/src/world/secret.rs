@@ -90,6 +90,16 @@ impl World {
     pub fn secrets_of_machines(&self) -> impl Iterator<Item = &SecretRef> {
         let claims = self.nodes.values().filter_map(|node| Some(&node.claim.as_ref()?.access));
         let cleanups = self.machines.values().filter_map(|machine| Some(&machine.cleanup.as_ref()?.access));
-        claims.chain(cleanups).filter_map(|access| access.bootstrap_key.as_ref())
+        let servers = self
+            .servers
+            .values()
+            .filter(|server| server.lifecycle != super::Lifecycle::Deleted)
+            .map(|server| &server.account);
+        let addresses = self
+            .floating
+            .values()
+            .flat_map(|floating| floating.source.iter().map(|source| &source.account).chain(&floating.unswept));
+        let accounts = servers.chain(addresses).map(|account| &account.credentials);
+        claims.chain(cleanups).filter_map(|access| access.bootstrap_key.as_ref()).chain(accounts)
     }
 }

@@ -20,7 +20,7 @@ system_info: {distro: debian}
 ";
 
 /// Debian's cloud-init, unpacked once for each machine. No other test wants it in the lab's image.
-fn cloud_init() -> Vec<u8> {
+pub fn cloud_init() -> Vec<u8> {
     let archive = Path::new("/var/cache/muster-lab/cloud-init.tar");
     let lock = File::create(archive.with_extension("lock")).unwrap();
     lock.lock().unwrap();

@@ -2,6 +2,7 @@
 
 mod admission;
 mod chaos;
+mod clouds;
 mod exports;
 mod feedback;
 mod plans;
@@ -10,6 +11,7 @@ mod racks;
 mod rollouts;
 mod secrets;
 mod sim;
+mod sky;
 mod traffic;
 mod trials;
 mod upkeep;

@@ -55,6 +55,7 @@ pub struct Sim {
     pub store: Memory,
     pub puppets: Vec<Puppet>,
     pub jobs: Vec<Job>,
+    pub cloud: super::sky::Sky,
     /// Seconds since the story began, and since the coordinator started.
     pub clock: u64,
     started: u64,
@@ -87,8 +88,19 @@ impl Sim {
         let mut store = Memory::default();
         let engine = Engine::start(World::load(&mut store).unwrap(), "one".parse().unwrap(), CA, vault());
         let (puppets, jobs, contents, generations) = Default::default();
-        let mut sim =
-            Self { engine, store, puppets, jobs, clock: 0, started: 0, wake: None, contents, counter: 0, generations };
+        let mut sim = Self {
+            engine,
+            store,
+            puppets,
+            jobs,
+            cloud: Default::default(),
+            clock: 0,
+            started: 0,
+            wake: None,
+            contents,
+            counter: 0,
+            generations,
+        };
         sim.act(|engine, now| engine.follow_own_build(Some(binary("one", "x86_64")), now));
         sim
     }
@@ -159,6 +171,7 @@ impl Sim {
                 by_session(&mut self.puppets, session).into_iter().for_each(|at| self.puppets[at].reboot(&boot_id))
             }
             Effect::Visit(job) => self.jobs.push(*job),
+            Effect::Cloud(job) => self.cloud.calls.push(*job),
             Effect::Assign { .. } | Effect::Collect { .. } => {}
         }
     }
@@ -168,6 +181,7 @@ impl Sim {
         self.engine = Engine::start(World::load(&mut self.store).unwrap(), commit.parse().unwrap(), CA, vault());
         self.started = self.clock;
         self.jobs.clear();
+        self.lose_calls();
         self.puppets.iter_mut().for_each(|puppet| puppet.session = None);
         self.act(|engine, now| engine.follow_own_build(Some(binary(commit, "x86_64")), now));
     }
@@ -257,6 +271,7 @@ impl Sim {
         for _ in 0..seconds {
             self.clock += 1;
             self.elect();
+            self.answer_calls();
             (0..self.puppets.len()).for_each(|at| self.live(at));
             if self.wake.is_some_and(|wake| wake <= self.now().up) {
                 self.act(|_, _| ());

@@ -11,7 +11,7 @@ use muster_shared::text;
 use super::standing::{self, ProblemKind};
 use super::vrrp::Peers;
 use super::wait::Wait;
-use crate::world::{DrainCause, Node, Now, RebootStep, Replacement, World};
+use crate::world::{DrainCause, Lifecycle, Node, Now, RebootStep, Replacement, World};
 
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(900);
 /// How long a node stays drained for the checks that it passed before to pass again. A former primary's never do.
@@ -144,8 +144,10 @@ fn replace(world: &World, node: &Node, replacement: &Replacement) -> Option<Step
     }
     let own = world.seen.presence.get(&node.id);
     for successor in pool.iter().filter(|other| other.serial > replacement.after_serial) {
-        let Some(presence) = world.seen.presence.get(&successor.id).filter(|_| successor.is_managed()) else {
-            return wait(format!("{} is not online", successor.name));
+        let is_made = successor.is_managed()
+            && world.servers.get(&successor.id).is_none_or(|server| server.lifecycle == Lifecycle::Ready);
+        let Some(presence) = world.seen.presence.get(&successor.id).filter(|_| is_made) else {
+            return wait(format!("{}: {}", successor.name, standing::standing(world, successor).reason));
         };
         // What the old node suffers from too makes the new one no worse. An offline peer is itself why it cannot start.
         let shared: Vec<_> =

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use muster_shared::desired::{BalancerSpec, KeepalivedSpec, OnRemove, Resource};
+use muster_shared::desired::{
+    BalancerSpec, CloudCredentials, FloatingSpec, KeepalivedSpec, OnRemove, Resource, Route, VipSpec,
+};
 use muster_shared::names::Name;
 
 use super::haproxy::{self, Backend, Listener, Role};
@@ -13,7 +15,8 @@ use super::keepalived::{self, Instance};
 use super::placement::{Placement, place};
 use super::{Definition, FloatingIps};
 use crate::fleet::Selector;
-use crate::fleet::vip::{Password, check_password};
+use crate::fleet::cloud::Cloud;
+use crate::fleet::vip::{Password, VipKind, check_password};
 use crate::plan::render::{Member, Rendered};
 use crate::world::{Phase, Revision, Roster, Traffic};
 
@@ -44,12 +47,15 @@ pub fn add(site: &Site<'_>, rendered: &mut Rendered) {
         let roster = live.rosters.get(name);
         let phase = roster.and_then(|roster| roster.peer(&member.id)).map(|peer| peer.phase);
         let running = roster.filter(|roster| roster.lets_run(&member.id, definition.dialect(roster)));
-        let instance = place(definition.vip, first, member.facts.as_ref(), member.addresses)
-            .and_then(|placement| running.map(|roster| instance(site, definition, roster, placement)).transpose());
+        let instance = place(definition.vip, first, member.facts.as_ref(), member.addresses).and_then(|placement| {
+            running
+                .map(|roster| Ok((instance(site, definition, roster, placement)?, floating(site, definition, roster)?)))
+                .transpose()
+        });
         match (instance, running) {
-            (Ok(Some(instance)), Some(roster)) => {
+            (Ok(Some((instance, floating))), Some(roster)) => {
                 traffic.instances.insert(name.clone(), (definition.dialect(roster), roster.addresses()));
-                rendered.resources.push(Resource::Vip(keepalived::spec(&instance)));
+                rendered.resources.push(Resource::Vip(VipSpec { floating, ..keepalived::spec(&instance) }));
                 instances.push(instance);
             }
             (Ok(_), _) => {}
@@ -132,6 +138,41 @@ fn instance<'a>(
         is_preferred: vip.prefer.as_ref().map_or(roster.homing && rank == 0, |preferred| *preferred == member.name),
         is_taking_over: roster.taking_over,
     })
+}
+
+/// What a running peer of a cloud VIP needs to move the address. No other node gets the token.
+fn floating(site: &Site<'_>, definition: Definition<'_>, roster: &Roster) -> Result<Option<FloatingSpec>, String> {
+    let pool = site.revision.fleet.pools.get(site.pool).and_then(|pool| pool.cloud.as_ref());
+    let Some(account) = pool.map(|pool| &pool.account).filter(|_| definition.vip.kind != VipKind::Lan) else {
+        return Ok(None);
+    };
+    let route = || {
+        let hosting = site.member.hosting.as_ref()?;
+        let (server, ip) = (hosting.id.as_ref()?.id(), || site.live.floating.get(definition.name));
+        Some(match account.cloud {
+            _ if definition.vip.kind == VipKind::Alias => {
+                let others = roster.peers.iter().filter(|peer| peer.node != site.member.id);
+                let peers = others.filter_map(|peer| peer.server.as_ref()?.id().parse().ok()).collect();
+                Route::HetznerAlias {
+                    network: hosting.network?,
+                    alias: definition.vip.ips().next()?,
+                    server: server.parse().ok()?,
+                    peers,
+                }
+            }
+            Cloud::Hetzner => Route::Hetzner { floating_ip: ip()?.id.parse().ok()?, server: server.parse().ok()? },
+            Cloud::Cloudscale => Route::Cloudscale { floating_ip: ip()?.address, server: server.to_owned() },
+            Cloud::Ibm => Route::Ibm { subnet: ip()?.id.parse().ok()?, target: hosting.public? },
+        })
+    };
+    let route =
+        route().ok_or_else(|| format!("{} has not said how this node's server can take the address", account.cloud))?;
+    let token = site.revision.secrets.text(account.vip_credentials.as_ref().unwrap_or(&account.credentials))?;
+    Ok(Some(FloatingSpec {
+        endpoint: account.endpoint.clone(),
+        credentials: CloudCredentials(token.trim().to_owned()),
+        route,
+    }))
 }
 
 /// `vips`, as templates see it. A floating IP has no address until its cloud has given one.

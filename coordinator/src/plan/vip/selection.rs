@@ -10,10 +10,13 @@ use muster_shared::report::{VrrpState, VrrpStatus};
 
 use super::Definition;
 use super::placement::place;
-use crate::fleet::vip::MAX_PEERS;
+use crate::fleet::vip::{MAX_PEERS, VipKind};
 use crate::world::{Node, Peer, Phase, Revision, Roster, World};
 
 pub fn source(definition: Definition<'_>, node: &Node) -> Option<IpAddr> {
+    if definition.vip.kind != VipKind::Lan {
+        node.hosting.as_ref()?.id.as_ref()?;
+    }
     let placement = place(definition.vip, *definition.addresses().first()?, node.facts.as_ref(), node.addresses);
     placement.ok().map(|placement| placement.source)
 }
@@ -77,7 +80,13 @@ pub fn fill(world: &World, definition: Definition<'_>, roster: &mut Roster, pool
             (!holds(world, definition, &node.id), !definition.runs_on(node), !is_preferred, in_zone(node), node.index)
         });
         let Some((node, address)) = best else { break };
-        roster.peers.push(Peer { node: node.id.clone(), address, phase: Phase::Listed, lists: None });
+        roster.peers.push(Peer {
+            node: node.id.clone(),
+            address,
+            server: node.hosting.as_ref().and_then(|hosting| hosting.id.clone()),
+            phase: Phase::Listed,
+            lists: None,
+        });
     }
     roster.peers.len() > before
 }

@@ -1,0 +1,147 @@
+//! Gets and gives back the addresses of floating VIPs.
+
+use muster_shared::names::Name;
+
+use super::Call;
+use crate::engine::Engine;
+use crate::fleet::Fleet;
+use crate::fleet::cloud::Account;
+use crate::plan::cloud::floating::{self, Step};
+use crate::providers::cloud::{CloudError, FloatingIp};
+use crate::world::{EventKind, FloatingRecord, FloatingSource, Now};
+
+impl FloatingRecord {
+    fn sweep_later(&mut self, account: &Account) {
+        self.unswept.retain(|other| other.key() != account.key());
+        self.unswept.push(account.clone());
+    }
+
+    /// Gives up its source, and what was made there unless a VIP still uses that.
+    fn leave_source(&mut self) {
+        self.source.take().into_iter().for_each(|source| self.sweep_later(&source.account));
+        self.is_current = false;
+    }
+}
+
+impl Engine {
+    pub(super) fn want_floating_ips(&mut self, fleet: &Fleet) {
+        for (vip, source) in fleet.vips.keys().filter_map(|vip| Some((vip, floating::source(fleet, vip)?))) {
+            let blank = FloatingRecord { source: None, ip: None, is_current: false, unswept: Vec::new() };
+            let mut record = self.world.floating.get(vip).cloned().unwrap_or(blank);
+            if record.source.as_ref().is_some_and(|old| !old.gives_same_address(&source)) {
+                record.leave_source();
+            }
+            record.source = Some(source);
+            self.world.floating.insert(vip.clone(), record);
+        }
+    }
+
+    /// Hands the addresses in the records to all that renders with them.
+    pub(in crate::engine) fn follow_floating_ips(&mut self) {
+        let floating =
+            self.world.floating.iter().filter_map(|(vip, record)| Some((vip.clone(), record.ip.clone()?))).collect();
+        if self.world.seen.floating != floating {
+            self.renderer.observe_floating(&floating);
+            self.world.seen.floating = floating;
+            self.stale.extend(self.world.nodes.keys().cloned());
+        }
+    }
+
+    pub(super) fn take_floating_step(&mut self, vip: &Name, step: Step) {
+        let (account, call) = match step {
+            Step::Acquire(source) => {
+                self.world.floating.update(vip, |record| record.sweep_later(&source.account));
+                (source.account.clone(), Call::Acquire(vip.clone(), source))
+            }
+            Step::Sweep(account) => (
+                account,
+                Call::Sweep {
+                    vip: vip.clone(),
+                    keep: self.world.seen.floating.values().map(|ip| ip.address).collect(),
+                },
+            ),
+            Step::Retire => {
+                self.world.floating.update(vip, |record| {
+                    record.leave_source();
+                    record.ip = None;
+                });
+                self.world.seen.clouds.floating.remove(vip);
+                return self.follow_floating_ips();
+            }
+            Step::Forget => return drop(self.world.floating.remove(vip)),
+        };
+        self.world.seen.clouds.floating.entry(vip.clone()).or_default().underway = true;
+        self.call(account, call);
+    }
+
+    fn floating_call_ended(&mut self, vip: &Name, error: Option<CloudError>, now: Now) {
+        let error = error.map(|error| self.tamed(error));
+        self.world.seen.clouds.floating.entry(vip.clone()).or_default().end(error, now.up);
+    }
+
+    pub(super) fn acquired(
+        &mut self,
+        vip: &Name,
+        source: &FloatingSource,
+        result: Result<FloatingIp, CloudError>,
+        now: Now,
+    ) {
+        let rival = |ip: &FloatingIp| {
+            let in_force =
+                self.world.fleet().into_iter().flat_map(|fleet| fleet.vips.keys()).filter(|other| *other != vip);
+            in_force
+                .filter(|other| self.world.floating.get(*other).is_some_and(|record| record.is_current))
+                .find(|other| self.world.seen.floating.get(*other).is_some_and(|its| its.address == ip.address))
+                .cloned()
+        };
+        let result = result.and_then(|ip| match rival(&ip) {
+            Some(other) => Err(CloudError::Permanent(format!("{} is the address of VIP {other}", ip.address))),
+            None => Ok(ip),
+        });
+        self.floating_call_ended(vip, result.as_ref().err().cloned(), now);
+        let is_wanted = self
+            .world
+            .floating
+            .get(vip)
+            .and_then(|record| record.source.as_ref())
+            .is_some_and(|wanted| wanted.gives_same_address(source));
+        if let Some(ip) = result.ok().filter(|_| is_wanted) {
+            self.world.record_of_vip(
+                now,
+                EventKind::Membership,
+                vip.as_str(),
+                None,
+                &format!("VIP {vip} has the floating IP {}", ip.address),
+            );
+            self.world.floating.update(vip, |record| (record.ip, record.is_current) = (Some(ip), true));
+            self.follow_floating_ips();
+        }
+    }
+
+    pub(super) fn swept(
+        &mut self,
+        vip: &Name,
+        account: &Account,
+        result: Result<Vec<FloatingIp>, CloudError>,
+        now: Now,
+    ) {
+        self.floating_call_ended(vip, result.as_ref().err().cloned(), now);
+        let Ok(released) = result else { return };
+        self.world.floating.update(vip, |record| record.unswept.retain(|other| other.key() != account.key()));
+        for ip in released {
+            self.world
+                .seen
+                .clouds
+                .watches
+                .values_mut()
+                .for_each(|watch| watch.addresses.retain(|other| other.address != ip.address));
+            self.world.record_of_vip(
+                now,
+                EventKind::Membership,
+                vip.as_str(),
+                None,
+                &format!("the floating IP {} is released", ip.address),
+            );
+        }
+    }
+}

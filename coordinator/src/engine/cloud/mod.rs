@@ -1,0 +1,408 @@
+//! Carries out the decisions about cloud pools. Each call is preceded by a stored intent, and can be repeated.
+
+mod answers;
+mod floating;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use muster_shared::blob::Blob;
+use muster_shared::names::{Arch, Name, NodeId};
+use muster_shared::token::Secret;
+
+pub use self::answers::{CloudAnswer, Listing};
+use super::{Effect, Engine, Errand, Refusal};
+use crate::fleet::cloud::Account;
+use crate::fleet::{Fleet, MachineId};
+use crate::plan::cloud::{self, CALM, Step};
+use crate::providers::cloud::{Order, ProviderId};
+use crate::store::vault::Sealed;
+use crate::world::{
+    Author, Claim, ConditionKind, Dealings, EventKind, FloatingSource, Lifecycle, Node, Now, Replacement, ServerRecord,
+    Token,
+};
+
+/// A join token outlives the wait for its server by this much, in case that is only slow.
+const TOKEN_GRACE: Duration = Duration::from_secs(86_400);
+
+/// One errand to one cloud.
+pub struct CloudJob {
+    pub account: Account,
+    /// `None`: the secret is gone.
+    pub credentials: Option<Sealed>,
+    pub call: Call,
+}
+
+pub enum Call {
+    /// `expected` are asked for one by one if the listing lacks them.
+    List {
+        expected: Vec<ProviderId>,
+        with_addresses: bool,
+        tidy: bool,
+        began: Duration,
+    },
+    Create {
+        order: Order,
+        bootstrap: Bootstrap,
+    },
+    ShutDown(NodeId, ProviderId),
+    Delete {
+        node: NodeId,
+        id: ProviderId,
+        power_off: bool,
+    },
+    DeleteDuplicate(NodeId, ProviderId),
+    Acquire(Name, FloatingSource),
+    Sweep {
+        vip: Name,
+        keep: Vec<IpAddr>,
+    },
+}
+
+/// What a new server's user data is made of.
+pub struct Bootstrap {
+    pub secret: Secret,
+    pub agents: BTreeMap<Arch, Blob>,
+    pub own: Option<Sealed>,
+    /// SSH installs the agent, so there is only the pool's own.
+    pub is_own_only: bool,
+}
+
+impl std::fmt::Debug for CloudJob {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "a call to {}", self.account.name)
+    }
+}
+
+impl Engine {
+    /// Says when to be called again.
+    pub(super) fn tend_clouds(&mut self, now: Now) -> Option<Duration> {
+        let steps = cloud::decide(&self.world, now);
+        let wake = if steps.now.is_empty() { steps.wake } else { Some(Duration::ZERO) };
+        steps.now.into_iter().for_each(|step| self.take_cloud_step(step, now));
+        wake
+    }
+
+    fn take_cloud_step(&mut self, step: Step, now: Now) {
+        match step {
+            Step::Poll(account) => self.poll(account, now),
+            Step::Request(pool) => self.request(&pool, now),
+            Step::Order(id) => self.order(&id, now),
+            Step::Inspect(access) => self.visit(access, Errand::Inspect),
+            Step::Claim(id, access, arch) => {
+                self.world.seen.visits.remove(&access.machine());
+                self.update_node(&id, |node| node.claim = Some(Claim { access, zone: None, arch, installed: false }));
+            }
+            Step::Ready(id) => {
+                self.world.tokens.remove_where(|_, token| token.node.as_ref() == Some(&id));
+                self.enter(&id, Lifecycle::Ready, "is ready", now, |server| {
+                    server.note(ConditionKind::Ready, true, "joined", "its agent has joined", now.wall)
+                });
+            }
+            Step::GiveUp(id, why) => self.give_up(&id, ConditionKind::Ready, "timeout", &why, now),
+            Step::Mourn(id) => {
+                let Some(node) = self.world.nodes.get(&id).cloned() else { return };
+                self.world.seen.clouds.mourned_at.insert(node.pool.clone(), now.up);
+                self.world.record(
+                    now,
+                    EventKind::Membership,
+                    None,
+                    Some(&node.name),
+                    "its server was deleted, and not by Muster",
+                );
+                self.dismiss(node, false, false, now);
+            }
+            Step::Replace(id) => {
+                let replacement = Replacement { after_serial: self.world.control.last_serial, by_name: false };
+                self.set_upkeep(&id, None, "is next in the rolling replacement", now, |upkeep| {
+                    upkeep.replacement = Some(replacement)
+                });
+            }
+            Step::ShutDown(node) => self.call_about(&node, |id, _| Call::ShutDown(node.clone(), id)),
+            Step::Condemn(id) => self.enter(&id, Lifecycle::Deleting, "", now, |_| {}),
+            Step::Delete(node) => {
+                self.call_about(&node, |id, power_off| Call::Delete { node: node.clone(), id, power_off })
+            }
+            Step::Deleted(id) => {
+                let Some(server) = self.world.servers.get(&id) else { return };
+                let message = server.id.as_ref().map_or(String::new(), |id| format!("server {id} is deleted"));
+                self.world.seen.clouds.watches.entry(server.account.key()).and_modify(|watch| watch.is_untidy = true);
+                self.enter(&id, Lifecycle::Deleted, &message, now, |_| {});
+            }
+            Step::Forget(id) => {
+                self.world.servers.remove(&id);
+                self.world.seen.clouds.servers.remove(&id);
+            }
+            Step::DeleteDuplicate(account, server) => {
+                self.world.seen.clouds.duplicates.entry(server.id.clone()).or_default().underway = true;
+                self.call(account, Call::DeleteDuplicate(server.node, server.id));
+            }
+            Step::Floating(vip, step) => self.take_floating_step(&vip, step),
+        }
+    }
+
+    fn call(&mut self, account: Account, call: Call) {
+        let credentials = self.world.sealed(&account.credentials).cloned();
+        self.effects.push(Effect::Cloud(Box::new(CloudJob { account, credentials, call })));
+    }
+
+    /// `call` is told the server's ID, and whether it is known to be running.
+    fn call_about(&mut self, node: &NodeId, call: impl FnOnce(ProviderId, bool) -> Call) {
+        let Some(ServerRecord { account, id: Some(id), conditions, .. }) = self.world.servers.get(node).cloned() else {
+            return;
+        };
+        self.dealings(node).calls.underway = true;
+        self.call(
+            account,
+            call(id, conditions.iter().any(|condition| condition.kind == ConditionKind::Running && condition.status)),
+        );
+    }
+
+    fn dealings(&mut self, node: &NodeId) -> &mut Dealings {
+        self.world.seen.clouds.servers.entry(node.clone()).or_default()
+    }
+
+    /// `message` goes on record, unless it is empty.
+    fn enter(
+        &mut self,
+        id: &NodeId,
+        lifecycle: Lifecycle,
+        message: &str,
+        now: Now,
+        change: impl FnOnce(&mut ServerRecord),
+    ) {
+        self.world.servers.update(id, |server| {
+            server.enter(lifecycle, now.wall);
+            change(server);
+        });
+        let dealings = self.dealings(id);
+        (dealings.step_began, dealings.is_asked, dealings.calls.error) = (now.up, false, None);
+        if let Some(name) = self.world.servers.get(id).filter(|_| !message.is_empty()).map(|server| server.name.clone())
+        {
+            self.world.record(now, EventKind::Membership, None, Some(&name), message);
+        }
+    }
+
+    fn give_up(&mut self, id: &NodeId, kind: ConditionKind, reason: &str, why: &str, now: Now) {
+        self.enter(id, Lifecycle::Failed, &format!("failed: {why}"), now, |server| {
+            server.conditions.retain(|condition| condition.status || condition.kind == kind);
+            server.note(kind, false, reason, why, now.wall);
+        });
+    }
+
+    fn poll(&mut self, account: Account, now: Now) {
+        let key = account.key();
+        let living = self
+            .world
+            .servers
+            .values()
+            .filter(|server| server.lifecycle != Lifecycle::Deleted && server.account.key() == key);
+        let (is_busy, expected) = (
+            living.clone().any(|server| server.lifecycle == Lifecycle::Requested),
+            living.filter_map(|server| server.id.clone()).collect(),
+        );
+        let watch = self.world.seen.clouds.watches.entry(key).or_default();
+        let with_addresses = watch.addresses_listed_at.is_none_or(|at| at + account.poll_interval * CALM <= now.up);
+        let tidy = !is_busy && std::mem::take(&mut watch.is_untidy);
+        watch.calls.underway = true;
+        self.call(account, Call::List { expected, with_addresses, tidy, began: now.up });
+    }
+
+    fn request(&mut self, pool: &Name, now: Now) {
+        let Ok(node) = self.new_node(pool, "", None, now) else { return };
+        let cloud = self.world.fleet().and_then(|fleet| fleet.pools.get(pool)?.cloud.as_ref());
+        let (Some(cloud), Some(zone)) = (cloud, node.zone()) else { return };
+        let mut server = ServerRecord {
+            name: node.name.clone(),
+            pool: pool.clone(),
+            account: cloud.account.clone(),
+            shape: cloud.shape.clone(),
+            zone: zone.clone(),
+            region: None,
+            id: None,
+            lifecycle: Lifecycle::Requested,
+            since: now.wall,
+            may_exist: false,
+            is_doomed: false,
+            holds_place: false,
+            conditions: Vec::new(),
+        };
+        server.note(ConditionKind::Created, false, "requested", "it has not been ordered yet", now.wall);
+        self.world.servers.insert(node.id.clone(), server);
+        self.replace_node(&node.id.clone(), Some(node));
+    }
+
+    fn order(&mut self, id: &NodeId, now: Now) {
+        let (Some(node), Some(server), Some(fleet)) =
+            (self.world.nodes.get(id), self.world.servers.get(id).cloned(), self.world.fleet())
+        else {
+            return;
+        };
+        let Some(pool) = fleet.pools.get(&node.pool).and_then(|pool| pool.cloud.clone()) else { return };
+        let apart = fleet.vips.values().any(|vip| vip.pool == node.pool) && pool.size > pool.zones.len();
+        // The installed binary stays there as the launcher, so a proved one is preferred.
+        let revisions = [self.world.control.pools_from, self.world.control.stable]
+            .into_iter()
+            .filter_map(|number| self.world.revisions.get(&number));
+        let agents = revisions.flat_map(|revision| revision.agent.binaries.clone()).collect();
+        let own = pool
+            .user_data
+            .as_ref()
+            .map(|secret| self.world.sealed(secret).cloned().ok_or_else(|| secret.missing()))
+            .transpose();
+        let token = Token {
+            pool: node.pool.clone(),
+            author: "muster".to_owned(),
+            expires_at: now.wall.checked_add(2 * pool.account.ready_timeout + TOKEN_GRACE).unwrap_or(now.wall),
+            uses_left: 1,
+            name: None,
+            needs_approval: false,
+            node: Some(id.clone()),
+        };
+        let order = Order {
+            node: id.clone(),
+            name: server.name,
+            pool: node.pool.clone(),
+            zone: server.zone,
+            shape: pool.shape.clone(),
+            apart,
+            user_data: None,
+        };
+        match own.and_then(|own| Ok((own, self.issue(token).map_err(|error| error.to_string())?))) {
+            Ok((own, secret)) => {
+                self.world.servers.update(id, |server| {
+                    (server.may_exist, server.shape) = (true, pool.shape.clone());
+                    server.note(ConditionKind::Created, false, "ordered", "it has been ordered", now.wall);
+                });
+                let dealings = self.dealings(id);
+                (dealings.calls.underway, dealings.misses, dealings.is_asked) = (true, 0, server.may_exist);
+                self.call(
+                    server.account,
+                    Call::Create {
+                        order,
+                        bootstrap: Bootstrap { secret, agents, own, is_own_only: pool.ssh.is_some() },
+                    },
+                );
+            }
+            Err(why) => self.give_up(id, ConditionKind::Created, "refused", &why, now),
+        }
+    }
+
+    /// Begins the end of the server of a node that is being dismissed. `machine` is what SSH knew it as.
+    pub(super) fn tear_down(&mut self, id: &NodeId, machine: Option<MachineId>, now: Now) {
+        let (Some(server), Some(node)) = (self.world.servers.get(id), self.world.nodes.get(id)) else { return };
+        let (has_served, name) = (node.key.is_some() && server.id.is_some(), node.name.clone());
+        // The cloud will give its address to a machine with another host key.
+        if let Some(machine) = machine.or_else(|| Some(cloud::lifecycle::access(&self.world, node, server)?.machine()))
+        {
+            self.world.machines.remove(&machine);
+            self.world.seen.visits.remove(&machine);
+        }
+        let lifecycle = if has_served { Lifecycle::ShuttingDown } else { Lifecycle::Deleting };
+        self.enter(id, lifecycle, "", now, |server| {
+            server.note(ConditionKind::Ready, false, "removed", &format!("{name} has left"), now.wall)
+        });
+    }
+
+    /// `node remove` for a cloud's machine: it is drained first, and its place stays empty until the next apply.
+    pub(super) fn doom(&mut self, node: &Node, keep_files: bool, author: &Author, now: Now) -> Result<(), Refusal> {
+        if keep_files {
+            return Err(Refusal::Conflict(format!(
+                "removing {} deletes its server, so no file can be kept",
+                node.name
+            )));
+        }
+        let holds_place = node.counts();
+        self.world.servers.update(&node.id, |server| {
+            (server.is_doomed, server.holds_place) = (true, server.holds_place || holds_place)
+        });
+        self.world.record(
+            now,
+            EventKind::Membership,
+            Some(author),
+            Some(&node.name),
+            "removed; its server is to be deleted",
+        );
+        self.update_node(&node.id, |node| node.leaving = true);
+        self.review_machines();
+        Ok(())
+    }
+
+    /// Refuses to go on with a command that deletes a server, unless that was allowed.
+    pub fn check_destroy(&self, typed: &str, allow_destroy: bool) -> Result<(), Refusal> {
+        let node = self.node_named(typed)?;
+        match self.world.servers.get(&node.id).filter(|server| server.is_real() && !allow_destroy) {
+            Some(_) => Err(Refusal::Conflict(format!(
+                "this deletes the server of {}, which cannot be undone; --allow-destroy allows it",
+                node.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Stops trying to delete the server that a node of this name had. Says whether there was one.
+    pub(super) fn abandon_server(&mut self, name: &str, author: &Author, now: Now) -> bool {
+        let is_meant = |server: &ServerRecord| {
+            server.name.as_str() == name || server.id.as_ref().is_some_and(|id| id.to_string() == name)
+        };
+        let abandoned = self.world.servers.remove_where(|_, server| server.is_being_removed() && is_meant(server));
+        for server in &abandoned {
+            self.world.record(
+                now,
+                EventKind::Membership,
+                Some(author),
+                Some(&server.name),
+                "its server is forgotten, and not deleted",
+            );
+        }
+        !abandoned.is_empty()
+    }
+
+    /// After an apply.
+    pub(super) fn follow_cloud_pools(&mut self, fleet: &Fleet) {
+        for id in self.world.servers.keys().cloned().collect::<Vec<_>>() {
+            let pool = self.world.nodes.get(&id).map(|node| node.pool.clone());
+            self.world.servers.update(&id, |server| {
+                (server.holds_place, server.pool) = (false, pool.unwrap_or(server.pool.clone()));
+                // The file may have what the calls were lacking, such as another token.
+                let own = fleet.pools.get(&server.pool).and_then(|pool| pool.cloud.as_ref());
+                let namesakes =
+                    fleet.cloud_pools().map(|(_, pool)| pool).filter(|pool| pool.account.name == server.account.name);
+                let account = own
+                    .into_iter()
+                    .chain(namesakes)
+                    .map(|pool| &pool.account)
+                    .find(|account| account.is_same_cloud(&server.account));
+                if let Some(account) = account.filter(|account| {
+                    account.name == server.account.name || account.credentials == server.account.credentials
+                }) {
+                    server.account = account.clone();
+                }
+            });
+        }
+        self.want_floating_ips(fleet);
+    }
+
+    /// Somebody has changed something, so what failed gets another try at once.
+    pub(super) fn forget_cloud_troubles(&mut self) {
+        let clouds = &mut self.world.seen.clouds;
+        let of_servers = clouds.servers.values_mut().map(|dealings| &mut dealings.calls);
+        for calls in clouds
+            .watches
+            .values_mut()
+            .map(|watch| &mut watch.calls)
+            .chain(of_servers)
+            .chain(clouds.floating.values_mut())
+        {
+            if matches!(calls.error, Some(crate::providers::cloud::CloudError::Permanent(_))) {
+                (calls.error, calls.failures) = (None, 0);
+            }
+        }
+        clouds
+            .watches
+            .values_mut()
+            .filter(|watch| watch.calls.error.is_none())
+            .for_each(|watch| watch.calls.ended_at = None);
+    }
+}
