@@ -4,6 +4,8 @@ pub mod accounts;
 mod draft;
 pub mod events;
 pub mod files;
+mod marker;
+pub mod nftables;
 pub mod packages;
 pub mod place;
 pub mod process;

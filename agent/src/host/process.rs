@@ -1,8 +1,10 @@
 //! Runs a program with a deadline, bounded output, a clean environment and a process group of its own.
 
 use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::io::{self, PipeReader, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -14,6 +16,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
+use super::marker;
 use crate::layout::Layout;
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -27,6 +30,11 @@ pub struct Process {
     timeout: Duration,
     withhold_output: bool,
     kill_leftovers: bool,
+    name: String,
+    max_output: usize,
+    accept_any_status: bool,
+    outlive_agent: bool,
+    marker: Option<PathBuf>,
 }
 
 impl Process {
@@ -35,7 +43,19 @@ impl Process {
         command.args(arguments).env_clear().env("PATH", search_path()).env("LANG", "C.UTF-8");
         command.envs(env::home_dir().map(|home| ("HOME", home)));
         command.current_dir("/").stdin(Stdio::null()).process_group(0);
-        Self { command, timeout, withhold_output: false, kill_leftovers: false }
+        let (withhold_output, kill_leftovers, accept_any_status, outlive_agent, marker) = Default::default();
+        let (name, max_output) = (program.to_owned(), MAX_OUTPUT);
+        Self {
+            command,
+            timeout,
+            withhold_output,
+            kill_leftovers,
+            name,
+            max_output,
+            accept_any_status,
+            outlive_agent,
+            marker,
+        }
     }
 
     /// For a command from the fleet file, which must be able to find a confined node's files.
@@ -63,6 +83,30 @@ impl Process {
         self
     }
 
+    /// What errors call it.
+    pub fn called(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    pub fn keep_output(self, max_output: usize) -> Self {
+        Self { max_output, ..self }
+    }
+
+    /// Only a signal or a timeout is an error.
+    pub fn accept_any_status(self) -> Self {
+        Self { accept_any_status: true, ..self }
+    }
+
+    /// Gives it a file for its output. A pipe would kill it at its first word after the agent's end.
+    pub fn outlive_agent(self) -> Self {
+        Self { outlive_agent: true, ..self }
+    }
+
+    /// First waits for the run with this marker that an earlier agent left behind.
+    pub fn never_twice_at_once(self, marker: PathBuf) -> Self {
+        Self { marker: Some(marker), ..self }
+    }
+
     /// For a caller that waits by itself.
     pub fn into_command(self) -> Command {
         self.command
@@ -70,15 +114,23 @@ impl Process {
 
     /// Standard output and error together. Any status but 0 is an error that quotes them.
     pub fn run(self) -> Result<String> {
-        let Self { mut command, timeout, withhold_output, kill_leftovers } = self;
-        let program = command.get_program().to_string_lossy().into_owned();
-        let (reader, writer) = io::pipe()?;
+        let Self { mut command, timeout, withhold_output, kill_leftovers, name: program, max_output, .. } = self;
+        self.marker.iter().for_each(|marker| marker::outwait(marker, timeout));
+        let (pipe, file, writer) = if self.outlive_agent {
+            let file = rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC)?;
+            (None, Some(File::from(file.try_clone()?)), file)
+        } else {
+            let (reader, writer) = io::pipe()?;
+            (Some(reader), None, OwnedFd::from(writer))
+        };
         let spawned = command.stdout(writer.try_clone()?).stderr(writer).spawn();
         // It holds the pipe's writing end, which would keep the end of the output from ever arriving.
         drop(command);
         let mut child = spawned.with_context(|| format!("cannot run {program}"))?;
-        let mut output = Output { pipe: Some(reader), tail: Vec::new() };
+        self.marker.iter().for_each(|marker| marker::leave(marker, child.id()));
+        let mut output = Output { pipe, tail: Vec::new(), most: max_output };
         let status = wait(&mut child, &mut output, timeout);
+        self.marker.iter().for_each(|marker| _ = fs::remove_file(marker));
         if status.is_none() || kill_leftovers {
             let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
             let _ = child.kill();
@@ -88,9 +140,16 @@ impl Process {
             let _ = thread::Builder::new().spawn(move || io::copy(&mut pipe, &mut io::sink()));
         }
 
+        if let Some(file) = file {
+            let length = file.metadata()?.len();
+            output.tail.resize(max_output.min(length as usize), 0);
+            let start = length - output.tail.len() as u64;
+            file.read_exact_at(&mut output.tail, start)?;
+        }
+
         let output = String::from_utf8_lossy(&output.tail);
         let ending = match status.map(|status| (status.code(), status.signal())) {
-            Some((Some(0), _)) => return Ok(output.into_owned()),
+            Some((Some(code), _)) if code == 0 || self.accept_any_status => return Ok(output.into_owned()),
             Some((Some(code), _)) => format!("exited with status {code}"),
             Some((None, signal)) => format!("was killed by signal {}", signal.unwrap_or_default()),
             None => format!("did not finish within {}", humantime::format_duration(timeout)),
@@ -109,6 +168,7 @@ struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<PipeReader>,
     tail: Vec<u8>,
+    most: usize,
 }
 
 impl Output {
@@ -127,7 +187,7 @@ impl Output {
             return true;
         };
         self.tail.extend(&chunk[..count]);
-        self.tail.drain(..self.tail.len().saturating_sub(MAX_OUTPUT));
+        self.tail.drain(..self.tail.len().saturating_sub(self.most));
         true
     }
 }

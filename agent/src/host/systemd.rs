@@ -20,13 +20,21 @@ pub fn full_name(unit: &str) -> String {
 
 /// Whether systemd reads this file only on `daemon-reload`.
 pub fn is_unit_file(path: &str) -> bool {
-    ["/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib"]
-        .iter()
-        .any(|prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.starts_with("/systemd/system/")))
+    unit_of_file(path).is_some()
+}
+
+/// The unit that this file, or this drop-in, defines.
+pub fn unit_of_file(path: &str) -> Option<&str> {
+    let prefixes = ["/etc", "/run", "/lib", "/usr/lib", "/usr/local/lib"];
+    let rest = prefixes.iter().find_map(|prefix| path.strip_prefix(prefix)?.strip_prefix("/systemd/system/"))?;
+    Some(rest.split_once(".d/").map_or(rest, |(unit, _)| unit))
 }
 
 #[derive(Debug, Default)]
 pub struct UnitState {
+    /// Its own name, if it was asked for by an alias.
+    pub id: String,
+    remains: bool,
     load: String,
     active: String,
     sub: String,
@@ -48,7 +56,8 @@ impl UnitState {
     }
 
     pub fn within(unit: &str, timeout: Duration) -> Result<Self> {
-        let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,Type,InvocationID,MainPID";
+        let properties =
+            "--property=Id,RemainAfterExit,LoadState,ActiveState,SubState,UnitFileState,Type,InvocationID,MainPID";
         let output = Process::new("systemctl", ["show", properties, "--", unit], timeout).run()?;
         let value = |name: &str| {
             output.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default().to_owned()
@@ -57,6 +66,8 @@ impl UnitState {
             bail!("systemctl does not tell the state of {unit}: {}", output.trim());
         }
         Ok(Self {
+            id: value("Id"),
+            remains: value("RemainAfterExit") == "yes",
             load: value("LoadState"),
             active: value("ActiveState"),
             sub: value("SubState"),
@@ -86,6 +97,21 @@ impl UnitState {
 
     pub fn is_enabled(&self) -> bool {
         matches!(self.unit_file.as_str(), "enabled" | "static" | "generated" | "indirect" | "alias")
+    }
+
+    /// Running, or on its way there.
+    pub fn is_up(&self) -> bool {
+        !self.is_stopped() && !self.has_crashed()
+    }
+
+    /// It does its work and ends, so it cannot be kept running.
+    pub fn is_one_shot(&self) -> bool {
+        self.service_type == "oneshot" && !self.remains
+    }
+
+    /// It is enabled in a way that `systemctl disable` ends.
+    pub fn can_be_disabled(&self) -> bool {
+        self.unit_file == "enabled"
     }
 
     pub fn summary(&self) -> String {

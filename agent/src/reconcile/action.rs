@@ -4,13 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use muster_shared::blob::Hash;
 use muster_shared::desired::{Command, Trigger};
 use serde::{Deserialize, Serialize};
 
 use crate::host::process::{self, Process};
 use crate::host::systemd::{self, UnitState};
-use crate::layout::Layout;
-use crate::resources::{KEEPALIVED_UNIT, Kind};
+use crate::resources::{KEEPALIVED_UNIT, Kind, Machine};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -79,26 +79,32 @@ impl Action {
     }
 
     /// Returns a remark if there was nothing to do.
-    pub fn run(&self, layout: &Layout, occasion: Occasion) -> Result<Option<String>> {
+    pub fn run(&self, machine: &Machine, occasion: Occasion) -> Result<Option<String>> {
+        let layout = &machine.layout;
         match self {
             Self::Run(command) => {
                 let process = Process::new(&command.program, &command.arguments, COMMAND_TIMEOUT).in_root(layout);
-                match process.withhold_output(occasion.sensitive).run() {
+                let marker = layout.state(format!("running/{:.32}", Hash::of(command.to_string().as_bytes())));
+                match process.never_twice_at_once(marker).withhold_output(occasion.sensitive).run() {
                     Err(error) if occasion.removal && process::is_missing(&error) => Ok(None),
                     result => result.map(|_| None),
                 }
             }
             _ if layout.is_confined() => Ok(None),
             Self::DaemonReload => systemd::daemon_reload().map(|()| None),
-            Self::Restart(unit) => act_on(unit, "restart", occasion),
-            Self::Reload(unit) => act_on(unit, "reload", occasion),
+            Self::Restart(unit) => act_on(unit, "restart", occasion, machine.wants_running(unit)),
+            Self::Reload(unit) => act_on(unit, "reload", occasion, machine.wants_running(unit)),
         }
         .with_context(|| format!("{self} failed"))
     }
 }
 
-fn act_on(unit: &str, verb: &str, occasion: Occasion) -> Result<Option<String>> {
+fn act_on(unit: &str, verb: &str, occasion: Occasion, wanted_running: Option<bool>) -> Result<Option<String>> {
     let state = UnitState::of(unit)?;
+    // A service that has an entry is started by that, once, and when all that it needs is there.
+    if wanted_running.is_some_and(|running| !running || state.is_stopped()) {
+        return Ok(None);
+    }
     if occasion.removal && (!state.exists() || state.is_stopped()) {
         return Ok(None);
     }

@@ -17,6 +17,7 @@ use muster_shared::durable::{self, Stored};
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
+use super::places::Places;
 use crate::host::lock;
 use crate::layout::Layout;
 use crate::resources::{self, Kind, Original};
@@ -81,6 +82,7 @@ pub struct Contents {
 pub struct Ledger {
     layout: Layout,
     contents: Mutex<Contents>,
+    pub places: Places,
 }
 
 impl Ledger {
@@ -102,7 +104,11 @@ impl Ledger {
                 Err(_) => _ = contents.foreign.insert(key, needs),
             }
         }
-        Ok(Self { layout: layout.clone(), contents: Mutex::new(contents) })
+        let places = Places::default();
+        for (key, entry) in &contents.entries {
+            entry.kinds().flat_map(Kind::paths).try_for_each(|path| places.claim(layout, key, path, |_| true))?;
+        }
+        Ok(Self { layout: layout.clone(), contents: Mutex::new(contents), places })
     }
 
     /// The lock is never held across I/O.
@@ -123,10 +129,10 @@ impl Ledger {
 
     /// Writes only what differs. One key must not be put by two threads at once.
     pub fn put(&self, key: &str, entry: &Entry) -> Result<()> {
-        let before = self.read(|contents| contents.entries.get(key).cloned());
-        if before.as_ref() == Some(entry).filter(|entry| !entry.is_void()) {
+        if self.read(|contents| contents.entries.get(key) == Some(entry).filter(|entry| !entry.is_void())) {
             return Ok(());
         }
+        let before = self.read(|contents| contents.entries.get(key).cloned());
         if entry.is_void() {
             self.delete(key)?;
         } else {
@@ -142,6 +148,7 @@ impl Ledger {
     }
 
     pub fn forget(&self, key: &str) -> Result<()> {
+        self.places.release(key);
         if self.read(|contents| contents.foreign.contains_key(key)) {
             return self.delete(key);
         }

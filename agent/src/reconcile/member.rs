@@ -6,6 +6,7 @@ use muster_shared::desired::{OnRemove, Resource};
 use super::action::Action;
 use super::group::{Goal, Group};
 use super::ledger::{Entry, Ledger};
+use super::pass::Job;
 use crate::resources::{self, Detail, Kind, Machine};
 
 pub struct Member<'a> {
@@ -18,6 +19,8 @@ pub struct Member<'a> {
     pub entry: Entry,
     /// The goal is not the last good version.
     pub is_changing: bool,
+    /// It is known to be in place, so it is not looked at.
+    pub is_sure: bool,
     /// This pass has begun to change it on the machine.
     pub touched: bool,
     /// This pass has put back what someone else changed.
@@ -29,15 +32,28 @@ pub struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    pub fn new(machine: &'a Machine, ledger: &'a Ledger, group: &'a Group, key: &'a str, goal: &'a Goal) -> Self {
-        let entry = ledger.get(key);
-        let is_changing = match goal {
-            Goal::Version(version) => entry.good.as_ref() != Some(version),
-            Goal::Gone => entry.original.is_some(),
-            Goal::Standing(..) => false,
-        };
+    pub fn new(machine: &'a Machine, ledger: &'a Ledger, job: &'a Job, key: &'a str, goal: &'a Goal) -> Self {
+        let (group, entry) = (&job.group, ledger.get(key));
+        let is_changing = goal.is_change(Some(&entry));
+        let is_at_rest = !is_changing && entry.tried.is_none() && entry.owed.is_empty();
+        // Only for files does the watcher tell of every change.
+        let is_sure = is_at_rest && !job.unsure.contains(key) && matches!(goal, Goal::Version(Resource::File(_)));
         let (touched, repaired, to_activate, problem, remark) = Default::default();
-        Self { machine, ledger, group, key, goal, entry, is_changing, touched, repaired, to_activate, problem, remark }
+        Self {
+            machine,
+            ledger,
+            group,
+            key,
+            goal,
+            entry,
+            is_changing,
+            is_sure,
+            touched,
+            repaired,
+            to_activate,
+            problem,
+            remark,
+        }
     }
 
     pub fn wanted(&self) -> Option<&'a Resource> {
@@ -69,9 +85,14 @@ impl<'a> Member<'a> {
         };
         let kind = resources::kind(version).context("this agent cannot apply it")?;
         let is_new = self.entry.original.is_none();
-        let original = self.entry.original.clone().map_or_else(|| kind.remember(self.machine), Ok)?;
+        let is_leaving = |other: &str| self.group.members.iter().any(|(key, goal)| key == other && *goal == Goal::Gone);
+        for path in kind.paths().into_iter().filter(|_| is_new) {
+            self.ledger.places.claim(&self.machine.layout, self.key, path, is_leaving)?;
+        }
+        let mut original = self.entry.original.clone().map_or_else(|| kind.remember(self.machine), Ok)?;
         let differs = kind
-            .compare(self.machine, Some(&original), Detail::Summary)
+            .remember_more(self.machine, &mut original)
+            .and_then(|()| kind.compare(self.machine, Some(&original), Detail::Summary))
             .and_then(|difference| match difference {
                 Some(_) => kind.validate(self.machine, &original, sensitive).map(|()| difference),
                 None => Ok(None),
@@ -81,7 +102,7 @@ impl<'a> Member<'a> {
                     original.discard(&self.machine.layout);
                 }
             })?;
-        self.entry.original = Some(original.clone());
+        let has_news = self.entry.original.replace(original.clone()).as_ref() != Some(&original);
         self.entry.tried = Some(version.clone());
         let Some(difference) = differs else { return Ok(()) };
 
@@ -90,7 +111,7 @@ impl<'a> Member<'a> {
             self.owe(Action::all_of(kind));
         }
         // With the original on record and nothing to follow, either version is safe to find after a crash.
-        if is_new || !self.entry.owed.is_empty() {
+        if has_news || !self.entry.owed.is_empty() {
             self.save()?;
         }
         self.to_activate = Some(version.clone());
@@ -110,7 +131,10 @@ impl<'a> Member<'a> {
         if self.wanted().is_none() && self.is_kept_on_removal() {
             self.entry.kinds().flat_map(Kind::paths).try_for_each(|path| self.machine.files.let_go(path))?;
         }
-        let original = self.wanted().and(self.entry.original.clone());
+        let mut original = self.wanted().and(self.entry.original.clone());
+        if let (Some(kind), Some(original)) = (self.wanted().and_then(resources::kind), &mut original) {
+            kind.forget_rest(self.machine, original);
+        }
         let committed = Entry { original, good: self.wanted().cloned(), ..Entry::default() };
         self.ledger.put(self.key, &committed)?;
         self.entry = committed;
@@ -119,6 +143,9 @@ impl<'a> Member<'a> {
 
     /// Puts the last good version on the machine, or the original if there has been none.
     pub fn hold(&mut self) -> Result<()> {
+        if self.is_sure {
+            return Ok(());
+        }
         let (Some(good), Some(original)) = (self.entry.good.clone(), self.entry.original.clone()) else {
             self.to_activate = None;
             self.restore()?;
@@ -150,7 +177,10 @@ impl<'a> Member<'a> {
             if actions_ran {
                 self.entry.owed.clear();
             }
-            self.entry.tried = None;
+            let good = self.entry.tried.take().and(self.entry.good.as_ref()).and_then(resources::kind);
+            if let (Some(kind), Some(original)) = (good, &mut self.entry.original) {
+                kind.forget_rest(self.machine, original);
+            }
         }
         self.save()
     }

@@ -1,15 +1,19 @@
 //! Keeps the machine as a [`Target`] says, and tells how it stands in an [`Outcome`].
 //!
-//! [`group`] sorts the resources into groups, [`schedule`] says when each gets a [`pass`], and [`drift`] says which may
-//! need one. Passes block, so each has a thread while it runs; this loop only hands out work and collects results.
+//! [`group`] sorts the resources into groups, [`schedule`] says when each gets a [`pass`], in which [`order`], and
+//! [`drift`] says which may need one. Passes block, so each has a thread while it runs; this loop only hands out work
+//! and collects results.
 
 mod action;
 mod drift;
 mod group;
 mod ledger;
 mod member;
+mod order;
 mod pass;
+mod places;
 mod schedule;
+mod slot;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -34,6 +38,7 @@ use crate::blobs::Blobs;
 use crate::health::Checks;
 use crate::host::files::Files;
 use crate::host::lock;
+use crate::host::nftables::Monitor;
 use crate::layout::Layout;
 use crate::resources::Machine;
 use crate::vrrp::Vrrp;
@@ -61,6 +66,8 @@ struct Reconciler {
     passes: JoinSet<(Arc<Group>, Report)>,
     checks: Checks,
     vrrp: Vrrp,
+    /// Only while the target has a firewall.
+    firewall: Option<Monitor>,
     changed: bool,
     /// The machine has changed since the checks were last told to start afresh.
     unproven: bool,
@@ -111,6 +118,9 @@ pub async fn run(
             keys = reconciler.bench.watcher.next() => {
                 keys.iter().for_each(|key| reconciler.schedule.look_at(key, Instant::now() + DEBOUNCE));
             }
+            () = Monitor::changed(reconciler.firewall.as_ref()) => {
+                reconciler.schedule.look_at(Resource::FIREWALL_KEY, Instant::now() + DEBOUNCE);
+            }
             Ok(()) = contents.changed() => reconciler.schedule.content_changed(Instant::now()),
             () = reconciler.checks.changed() => {
                 reconciler.vrrp.note_checks(&reconciler.checks.statuses());
@@ -140,14 +150,15 @@ impl Reconciler {
             }))
         });
         let (bench, target) = (bench.await??, first.clone());
-        let (schedule, passes, changed, unproven) = Default::default();
-        let mut reconciler = Self { bench, target, schedule, passes, checks, vrrp, changed, unproven };
+        let (schedule, passes, firewall, changed, unproven) = Default::default();
+        let mut reconciler = Self { bench, target, schedule, passes, checks, vrrp, firewall, changed, unproven };
         reconciler.take(first);
         Ok(reconciler)
     }
 
     fn take(&mut self, mut target: Target) {
-        if target.mode == Mode::Rescue {
+        self.schedule.is_hurried = target.mode == Mode::Rescue;
+        if self.schedule.is_hurried {
             target.mode = Mode::Enforce;
         }
         let resources = if target.mode == Mode::LetGo { &[] } else { &*target.resources };
@@ -164,15 +175,18 @@ impl Reconciler {
         let groups = self.bench.ledger.read(|ledger| group::groups(&self.target, ledger));
         self.schedule.regroup(groups, retry, Instant::now());
         self.bench.watcher.retain(|key| self.schedule.has_key(key));
+        let has_firewall = self.schedule.has_key(Resource::FIREWALL_KEY) && !self.bench.machine.layout.is_confined();
+        // Where the kernel will not tell of changes, the sweep finds them.
+        self.firewall = has_firewall.then(|| self.firewall.take().or_else(|| Monitor::new().ok())).flatten();
     }
 
     fn start_passes(&mut self, now: Instant) -> Option<Instant> {
         let (due, wake) = self.schedule.start(now);
-        for (group, attempt) in due {
+        for job in due {
             let bench = self.bench.clone();
             self.passes.spawn_blocking(move || {
-                let report = pass::run(&bench.machine, &bench.ledger, &bench.watcher, &group, attempt);
-                (group, report)
+                let report = pass::run(&bench.machine, &bench.ledger, &bench.watcher, &job);
+                (job.group, report)
             });
         }
         wake

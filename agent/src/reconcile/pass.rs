@@ -1,6 +1,10 @@
 //! One pass over one group. Every change is a trial: validate, apply, run the triggers, else put the last good back.
 
+mod observe;
+
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use muster_shared::desired::{Resource, ResourceKey};
@@ -13,7 +17,7 @@ use super::drift::Watcher;
 use super::group::{Goal, Group};
 use super::ledger::{Ledger, Rejection};
 use super::member::Member;
-use crate::resources::{self, Detail, Kind, Machine, Stage};
+use crate::resources::{self, Kind, Machine, Stage};
 
 /// A trigger that takes the agent down with it, as a reboot does, would otherwise run for ever.
 const MAX_RESUMED: u32 = 3;
@@ -22,9 +26,18 @@ const MAX_RESUMED: u32 = 3;
 pub enum Attempt {
     /// The last pass failed a short while ago. Only put drift back.
     Wait,
+    /// An earlier step is not done. Only put drift back.
+    Behind,
     Usual,
     /// Try even a change that was reverted.
     Again,
+}
+
+pub struct Job {
+    pub group: Arc<Group>,
+    pub attempt: Attempt,
+    /// The members that somebody else may have changed since a pass last saw them.
+    pub unsure: BTreeSet<ResourceKey>,
 }
 
 #[derive(Debug, Default)]
@@ -33,6 +46,8 @@ pub struct Report {
     pub repaired: Vec<ResourceKey>,
     /// The machine was changed, other than by a repair.
     pub changed: bool,
+    /// The change is not in effect.
+    pub is_unfinished: bool,
     pub awaits_content: bool,
 }
 
@@ -53,17 +68,18 @@ struct Pass<'a> {
     report: Report,
 }
 
-pub fn run(machine: &Machine, ledger: &Ledger, watcher: &Watcher, group: &Group, attempt: Attempt) -> Report {
+pub fn run(machine: &Machine, ledger: &Ledger, watcher: &Watcher, job: &Job) -> Report {
+    let group = &*job.group;
     let members: Vec<_> =
-        group.members.iter().map(|(key, goal)| Member::new(machine, ledger, group, key, goal)).collect();
+        group.members.iter().map(|(key, goal)| Member::new(machine, ledger, job, key, goal)).collect();
     let sensitive = members.iter().any(Member::is_sensitive);
     let mut pass = Pass { machine, group, members, sensitive, report: Report::default() };
     // Watching before looking leaves no moment in which a change goes unseen.
-    for member in pass.members.iter().filter(|_| group.mode != Mode::LetGo) {
+    for member in pass.members.iter().filter(|member| group.mode != Mode::LetGo && !member.is_sure) {
         member.kinds().flat_map(Kind::paths).for_each(|path| watcher.watch(&machine.layout, member.key, path));
     }
     match group.mode {
-        Mode::Enforce | Mode::Rescue => pass.enforce(attempt),
+        Mode::Enforce | Mode::Rescue => pass.enforce(job.attempt),
         Mode::Observe => pass.observe(),
         Mode::LetGo => {
             let forget = |key: &&str| machine.files.let_go_of_all().and_then(|()| ledger.forget(key)).err();
@@ -73,6 +89,8 @@ pub fn run(machine: &Machine, ledger: &Ledger, watcher: &Watcher, group: &Group,
             pass.report.statuses = failures.collect();
         }
     }
+    let unowned = pass.members.iter().filter(|member| member.is_changing && member.entry.original.is_none());
+    unowned.for_each(|member| ledger.places.release(member.key));
     pass.report
 }
 
@@ -90,6 +108,8 @@ impl Pass<'_> {
             Some(Setback { state: ResourceState::Reverted, why: rejection.why.clone(), culprit: None })
         } else if !self.members.iter().any(|member| member.is_changing) {
             None
+        } else if attempt == Attempt::Behind {
+            Some(Setback { state: ResourceState::Pending, why: "it waits for its turn".to_owned(), culprit: None })
         } else if let Some(missing) = self.missing_content(|member| member.is_changing) {
             Some(missing)
         } else if attempt == Attempt::Wait {
@@ -196,7 +216,7 @@ impl Pass<'_> {
     fn run_action(&mut self, action: &Action, is_gone: impl Fn(&Member) -> bool) -> Result<()> {
         let owes = |member: &Member| member.entry.owed.iter().any(|owed| owed.subject() == action.subject());
         let removal = self.members.iter().filter(|member| owes(member)).all(is_gone);
-        if let Some(remark) = action.run(&self.machine.layout, Occasion { removal, sensitive: self.sensitive })? {
+        if let Some(remark) = action.run(self.machine, Occasion { removal, sensitive: self.sensitive })? {
             self.members
                 .iter_mut()
                 .filter(|member| owes(member))
@@ -241,7 +261,8 @@ impl Pass<'_> {
         for member in order {
             member.problem = member.hold().err().as_ref().map(describe);
             let content = member.entry.good.as_ref().and_then(Resource::content);
-            self.report.awaits_content |= content.is_some_and(|content| !self.machine.blobs.has(content));
+            self.report.awaits_content |=
+                !member.is_sure && content.is_some_and(|content| !self.machine.blobs.has(content));
         }
         let is_half_undone = self.members.iter().any(|member| member.problem.is_some() && member.entry.tried.is_some());
         let is_due = attempt != Attempt::Wait || self.members.iter().any(|member| member.touched);
@@ -273,6 +294,7 @@ impl Pass<'_> {
     }
 
     fn conclude(&mut self, setback: Option<Setback>) {
+        self.report.is_unfinished = setback.is_some();
         for (index, member) in self.members.iter().enumerate() {
             self.report.repaired.extend(member.repaired.then(|| member.key.to_owned()));
             let (state, message) = match (setback.as_ref().filter(|_| member.is_changing), &member.problem, member.goal)
@@ -293,41 +315,6 @@ impl Pass<'_> {
                 }
             };
             self.report.statuses.push(status(member.key, state, message));
-        }
-    }
-
-    fn observe(&mut self) {
-        for index in 0..self.members.len() {
-            let key = self.members[index].key;
-            if let Some(missing) = self.missing_content(|member| member.key == key) {
-                self.report.statuses.push(status(key, missing.state, Some(missing.why)));
-                continue;
-            }
-            let member = &self.members[index];
-            let detail = if member.is_sensitive() { Detail::Summary } else { Detail::Diff };
-            let compared = match (member.goal, member.kinds().next(), member.entry.original.as_ref()) {
-                (Goal::Standing(state, why), ..) => {
-                    self.report.statuses.push(status(key, *state, Some(why.clone())));
-                    continue;
-                }
-                (Goal::Version(_), Some(kind), original) => kind.compare(self.machine, original, detail),
-                (Goal::Gone, Some(kind), Some(original)) if !member.is_kept_on_removal() => {
-                    kind.compare_original(self.machine, original, detail)
-                }
-                _ => continue,
-            };
-            self.report.statuses.extend(match (compared, member.entry.owed.first()) {
-                (Ok(Some(found)), _) => Some(ResourceStatus {
-                    diff: found.diff,
-                    ..status(key, ResourceState::Differs, Some(found.summary))
-                }),
-                (Ok(None), Some(owed)) => {
-                    Some(status(key, ResourceState::Differs, Some(format!("{owed} is still due"))))
-                }
-                (Ok(None), None) => member.wanted().map(|_| status(key, ResourceState::Converged, None)),
-                // Nothing was tried, so nothing has failed: what is in the way is one more difference.
-                (Err(error), _) => Some(status(key, ResourceState::Differs, Some(describe(&error)))),
-            });
         }
     }
 }

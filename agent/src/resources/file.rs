@@ -16,6 +16,7 @@ use crate::host::{accounts, files};
 impl Kind for FileSpec {
     fn stage(&self) -> Stage {
         match self {
+            Self { before_packages: true, .. } => Stage::EarlyFile,
             Self { validate: Some(_), .. } => Stage::ValidatedFile,
             _ if self.triggers.is_empty() => Stage::PlainFile,
             _ => Stage::TriggeringFile,
@@ -116,6 +117,11 @@ pub(super) fn compare(
     let Some(summary) = machine.files.compare(path, wanted)? else { return Ok(None) };
     let diff = if detail == Detail::Diff { machine.files.diff(path, wanted, source)? } else { None };
     Ok(Some(Difference { summary, diff, triggers: true }))
+}
+
+/// Of a file whose text Muster makes.
+pub(super) fn shape_of(text: &str) -> Shape {
+    Shape::File { content: Blob::of(text.as_bytes()), attributes: Attributes::of_new_file() }
 }
 
 pub(super) fn put_blob(machine: &Machine, path: &Path, content: Blob, attributes: Attributes) -> Result<()> {

@@ -3,9 +3,13 @@
 mod balancer;
 mod candidate;
 mod file;
+mod firewall;
 mod hostname;
 mod keepalived;
 mod original;
+mod packages;
+mod service;
+mod sysctl;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -30,6 +34,13 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Whether the target wants this unit running or stopped, if it says.
+    pub fn wants_running(&self, unit: &str) -> Option<bool> {
+        lock(&self.wanted).iter().find_map(|resource| match resource {
+            Resource::Service(service) if service.unit.as_str() == unit => service.running,
+            _ => None,
+        })
+    }
     /// Whether the target has a file resource for this path, which no other kind may then edit.
     fn has_file(&self, path: &str) -> bool {
         let key = format!("file:{path}");
@@ -45,9 +56,15 @@ impl Machine {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Hostname,
+    /// One with `before = "packages"`.
+    EarlyFile,
+    Packages,
     PlainFile,
     TriggeringFile,
     ValidatedFile,
+    Sysctl,
+    Firewall,
+    Service,
     Balancer,
     Keepalived,
 }
@@ -65,6 +82,14 @@ pub struct Difference {
     pub diff: Option<String>,
     /// Making it good calls for the resource's triggers.
     pub triggers: bool,
+}
+
+impl Difference {
+    /// `None` if there are no ways in which it differs.
+    fn of(ways: impl IntoIterator<Item = String>) -> Option<Self> {
+        let summary = ways.into_iter().collect::<Vec<_>>().join("; ");
+        (!summary.is_empty()).then_some(Self { summary, diff: None, triggers: false })
+    }
 }
 
 /// One version of a resource. Every method may block, and is safe to repeat after a crash at any point.
@@ -94,6 +119,14 @@ pub trait Kind {
     /// Records what is there before Muster first touches it.
     fn remember(&self, machine: &Machine) -> Result<Original>;
 
+    /// Adds to the record whatever this version touches and earlier ones did not. It is saved before [`Self::apply`].
+    fn remember_more(&self, _machine: &Machine, _original: &mut Original) -> Result<()> {
+        Ok(())
+    }
+
+    /// Drops from the record what only other versions touched, now that this one is in place and has put that back.
+    fn forget_rest(&self, _machine: &Machine, _original: &mut Original) {}
+
     /// `original` is `None` only while the node reports without enforcing.
     fn compare(&self, machine: &Machine, original: Option<&Original>, detail: Detail) -> Result<Option<Difference>>;
 
@@ -122,6 +155,10 @@ pub fn kind(resource: &Resource) -> Option<&dyn Kind> {
     match resource {
         Resource::Hostname(spec) => Some(spec),
         Resource::File(spec) => Some(spec),
+        Resource::Packages(spec) => Some(spec),
+        Resource::Sysctl(spec) => Some(spec),
+        Resource::Firewall(spec) => Some(spec),
+        Resource::Service(spec) => Some(spec),
         Resource::Balancer(spec) => Some(spec),
         Resource::Keepalived(spec) => Some(spec),
         _ => None,

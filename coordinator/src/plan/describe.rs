@@ -32,7 +32,10 @@ pub fn describe(
         (Some((old, _)), None) if is_kept(old) => {
             return plain(Action::Remove, "it stays as it is, and Muster lets go of it");
         }
-        (_, None) => return plain(Action::Remove, "what was there before Muster is put back"),
+        (_, None) => {
+            let how = old.and_then(|(old, _)| super::host::removal(old));
+            return plain(Action::Remove, how.unwrap_or("what was there before Muster is put back"));
+        }
     };
     let (before, after) = (old.map(|(old, _)| attributes(old)).unwrap_or_default(), attributes(resource));
     let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();

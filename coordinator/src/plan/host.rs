@@ -1,13 +1,22 @@
 //! One node's packages, services, sysctls and firewall.
 
+mod firewall;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use muster_shared::desired::Resource;
+use muster_shared::desired::{FirewallSpec, PackageState, Resource, ResourceKey};
 use muster_shared::names::Name;
+use muster_shared::{text, wire};
 
 use super::change::Difference;
+use crate::fleet::host::merge;
 use crate::fleet::{Fleet, Selector};
+
+/// Leaves room in a frame.
+const MAX_RULESET: usize = wire::MAX_FRAME / 2;
 
 /// The node that is being rendered.
 pub struct Site<'a> {
@@ -20,21 +29,69 @@ pub struct Site<'a> {
     pub ssh_port: Option<u16>,
 }
 
-pub fn render(_site: &Site<'_>) -> Vec<Resource> {
-    Vec::new()
+pub fn render(site: &Site<'_>) -> Vec<Resource> {
+    let mut merged: BTreeMap<ResourceKey, Resource> = BTreeMap::new();
+    for (_, resource) in site.fleet.host.settings.iter().filter(|(select, _)| (site.is_selected)(select)) {
+        let known = merged.entry(resource.key()).or_insert_with(|| resource.clone());
+        if let Err(reason) = merge(known, resource) {
+            *known = Resource::Held { key: resource.key(), reason };
+        }
+    }
+    let firewall = firewall::ruleset(site).map(|ruleset| match ruleset.len() {
+        ..=MAX_RULESET => Resource::Firewall(FirewallSpec { ruleset }),
+        _ => Resource::Held {
+            key: Resource::FIREWALL_KEY.to_owned(),
+            reason: format!("its rules are larger than {}; name networks, not pools", text::bytes(MAX_RULESET as u64)),
+        },
+    });
+    merged.into_values().chain(firewall).collect()
 }
 
 /// For the plan: each property by name. Empty for other kinds.
-pub fn attributes(_resource: &Resource) -> BTreeMap<String, String> {
-    BTreeMap::new()
+pub fn attributes(resource: &Resource) -> BTreeMap<String, String> {
+    let pair = |name: &str, value: &str| (name.to_owned(), value.to_owned());
+    match resource {
+        Resource::Packages(spec) => (spec.packages.iter().map(|(name, state)| (name.clone(), state.to_string())))
+            .chain([pair("then", "one transaction, which cannot be undone in full")])
+            .collect(),
+        Resource::Service(spec) => {
+            let state = spec.running.map(|running| pair("state", if running { "running" } else { "stopped" }));
+            let boot = spec.enabled.map(|enabled| pair("at boot", if enabled { "enabled" } else { "disabled" }));
+            state.into_iter().chain(boot).collect()
+        }
+        Resource::Sysctl(spec) => [pair("value", &spec.value)].into(),
+        Resource::Firewall(_) => [pair("then", "load it with nftables, which is installed if it is missing")].into(),
+        _ => BTreeMap::new(),
+    }
+}
+
+/// For the plan: what it means that this leaves, where that is not simply a return to what was there.
+pub fn removal(resource: &Resource) -> Option<&'static str> {
+    match resource {
+        Resource::Packages(_) => Some("those that Muster installed are removed, which cannot be undone in full"),
+        Resource::Firewall(_) => Some("Muster's table is deleted, so nothing of Muster's filters what comes in"),
+        _ => None,
+    }
 }
 
 /// For the plan: what to show a diff of.
-pub fn text(_resource: &Resource) -> Option<&str> {
-    None
+pub fn text(resource: &Resource) -> Option<&str> {
+    if let Resource::Firewall(spec) = resource { Some(&spec.ruleset) } else { None }
 }
 
 /// Whether this change may stop a service for a moment.
-pub fn restarts(_difference: &Difference<'_>) -> bool {
-    false
+pub fn restarts((old, new): &Difference<'_>) -> bool {
+    let packages = |resource: &Option<&Resource>| match resource {
+        Some(Resource::Packages(spec)) => spec.packages.clone(),
+        _ => BTreeMap::new(),
+    };
+    let running = |resource: &Option<&Resource>| match resource {
+        Some(Resource::Service(spec)) => spec.running,
+        _ => None,
+    };
+    let (before, after) = (packages(old), packages(new));
+    let only_adds = before.iter().all(|(name, state)| after.get(name) == Some(state))
+        && after.iter().all(|(name, state)| *state == PackageState::Present || before.contains_key(name));
+    let may_stop = running(old) != running(new) && running(new) != Some(true);
+    !matches!(new, Some(Resource::Held { .. })) && (!only_adds || may_stop)
 }

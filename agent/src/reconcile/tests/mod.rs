@@ -1,6 +1,7 @@
 //! The reconciler on a confined root. Some of these need root: to own files for others, to mount, and to chattr.
 
 mod drift;
+mod host;
 mod modes;
 mod paths;
 mod trials;

@@ -1,0 +1,38 @@
+//! A note of a running command, by which the next agent finds one that has outlived this one.
+
+use std::fs;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+/// It is not synced, since no process outlives a power failure.
+pub fn leave(marker: &Path, pid: u32) {
+    if let (Some(identity), Some(directory)) = (identity(pid), marker.parent()) {
+        let _ = fs::create_dir_all(directory).and_then(|()| fs::write(marker, format!("{pid} {identity}")));
+    }
+}
+
+/// Waits for the process that the marker names, and kills its group if that takes too long.
+pub fn outwait(marker: &Path, timeout: Duration) {
+    let text = fs::read_to_string(marker).unwrap_or_default();
+    let Some((Ok(pid), known)) = text.split_once(' ').map(|(pid, known)| (pid.parse::<u32>(), known)) else { return };
+    let began = Instant::now();
+    while identity(pid).as_deref() == Some(known) {
+        if began.elapsed() > timeout {
+            let _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+            return;
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The boot and the moment at which it started, which no other process with its number shares. `None` once it has ended.
+fn identity(pid: u32) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z")?;
+    Some(format!("{} {}", fields.nth(18)?, fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?))
+}
