@@ -44,10 +44,10 @@ impl Report {
             Self::Facts(Facts { hostname, os, os_id, os_version, kernel, boot_id, addresses, .. }) => {
                 addresses.truncate(MOST_ITEMS);
                 let interfaces = addresses.iter_mut().map(|address| &mut address.interface);
-                [hostname, os, os_id, os_version, kernel, boot_id]
-                    .into_iter()
-                    .chain(interfaces)
-                    .for_each(|text| tame(text, 200));
+                for text in [hostname, os, os_id, os_version, kernel, boot_id].into_iter().chain(interfaces) {
+                    tame(text, 200);
+                    *text = crate::plan::template::without_stand_ins(text);
+                }
             }
             Self::Sample(sample) => {
                 sample.disks.truncate(MOST_ITEMS);

@@ -261,7 +261,7 @@ impl Engine {
         let Some((latest, _)) = self.world.latest() else { return };
         let agent = self.resolve(Some(&latest.agent.commit)).unwrap_or_else(|_| latest.agent.clone());
         let summary = format!("revision {} again", latest.number);
-        let revision = self.next_revision(latest.fleet.clone(), agent, latest.pins.clone(), author, summary, now);
+        let revision = self.next_revision(latest.fleet.clone(), agent, self.mended_pins(latest), author, summary, now);
         self.adopt(revision, Rollout::new(RolloutState::Running, false), now);
     }
 

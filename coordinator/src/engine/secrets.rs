@@ -100,6 +100,15 @@ impl Engine {
         used.map(|(name, secret)| (name.clone(), secret.version)).collect()
     }
 
+    /// For another try of a revision: a secret that has been set since is probably the cure.
+    pub(super) fn mended_pins(&self, revision: &Revision) -> Pins {
+        let mut newer = self.newest_pins(&revision.fleet);
+        newer.retain(|name, _| {
+            self.world.secret_names.get(name).is_some_and(|secret| secret.set_at > revision.created_at)
+        });
+        revision.pins.clone().into_iter().chain(newer).collect()
+    }
+
     /// A template that asks for a missing secret blocks only its own nodes. One that the fleet file names stops the plan.
     pub(super) fn check_secrets(&self, fleet: &Fleet, pins: &Pins) -> Result<(), Refusal> {
         let is_pinned = |secret: &SecretRef| matches!(secret, SecretRef::Named(name) if pins.contains_key(name));

@@ -94,12 +94,7 @@ impl Engine {
         let has_it = presence
             .and_then(|presence| presence.held)
             .is_some_and(|held| !trials.is_empty() && held.digest == wanted.digest());
-        // A wave is a trial of its own.
-        let in_wave = self.world.is_in_wave(id);
-        let Some(mut base) = base.filter(|base| base.enforce && wanted.enforce && !in_wave && !has_it) else {
-            for trial in trials.values_mut().filter(|_| in_wave) {
-                trial.first.take_if(|first| first.node == *id);
-            }
+        let Some(mut base) = base.filter(|base| base.enforce && wanted.enforce && !has_it) else {
             self.forget_in_trials(id);
             return wanted.clone();
         };
@@ -111,7 +106,15 @@ impl Engine {
                 trial.first.iter_mut().filter(|first| first.node == *id).for_each(|first| first.keys.clone_from(keys));
             }
         }
-        let untried = live::services(&base, wanted);
+        let mut untried = live::services(&base, wanted);
+        if self.world.is_in_wave(id) {
+            // A wave is a trial of its own, but only of what it changes.
+            untried.retain(|service, _| {
+                let Some(trial) = trials.get_mut(service) else { return false };
+                trial.first.take_if(|first| first.node == *id && !trial.waiting.contains_key(id));
+                trial.waiting.get(id).is_some_and(|before| !live::services(before, wanted).contains_key(service))
+            });
+        }
         for (service, trial) in trials.iter_mut().filter(|(service, _)| !untried.contains_key(*service)) {
             trial.waiting.remove(id);
             trial.batch.remove(id);

@@ -216,3 +216,15 @@ fn collected_files_come_and_go_and_a_full_directory_is_cut_from_those_who_filled
     sim.advance(3);
     assert_eq!(sim.sent("lb-1", path), None);
 }
+
+#[test]
+fn a_nodes_facts_neither_add_a_line_nor_hold_up_the_file() {
+    let mut sim = Sim::converged(
+        &fleet("pools = ['lb']", "{{ pools.web | map(attribute='facts.os') | join }}"),
+        &[("web", 1), ("lb", 1)],
+    );
+    let facts = muster_shared::report::Facts { os: "a\nb\u{2028}c\u{fdd0}".into(), ..Default::default() };
+    let (id, session) = (sim.puppet("web-1").id.clone(), sim.puppet("web-1").session.unwrap());
+    sim.act(|engine, now| engine.report(&id, session, Report::Facts(facts).tamed(), now));
+    assert_eq!(sim.sent("lb-1", "/etc/app").unwrap(), "a b c\u{fffd}");
+}

@@ -102,3 +102,14 @@ fn no_hash_in_a_plan_can_be_worked_out_without_the_coordinators_key() {
     assert!(further(&plan).starts_with("further variants"));
     assert!(guess.fingerprint != plan.fingerprint && further(&guess) != further(&plan));
 }
+
+#[test]
+fn a_revision_that_a_wrong_secret_halted_is_resumed_with_the_right_one() {
+    let mut sim = Sim::converged(POOLS, &[("web", 1)]);
+    sim.set_secret("db", "invalid");
+    sim.apply(&fleet("", "{{ secret('db') }}"));
+    assert_eq!(sim.settle(), RolloutState::Halted);
+    assert_eq!(sim.set_secret("db", "right"), None);
+    sim.act(|engine, now| engine.resume(&author(), now)).unwrap();
+    assert_eq!(sim.settled_apps(), ["right"]);
+}

@@ -50,6 +50,10 @@ fn a_failed_change_stays_stopped_through_restarts_and_until_a_revision_cures_it(
         sim.advance(200);
         assert_eq!(ever_had(&sim, "breaks"), ["lb-1"]);
     }
+    sim.apply(&story(&format!("{CHECKED}\n[[files]]\npath = '/etc/unrelated'\ncontent = ''")));
+    sim.settle();
+    assert_eq!(ever_had(&sim, "breaks"), ["lb-1"]);
+
     sim.apply(&story(CHECKED).replace("r.value", "r.value | upper"));
     sim.settle();
     sim.advance(30);

@@ -80,3 +80,27 @@ fn filter(table: &Table<'_>, selectable: &Selectable<'_>) -> ExportFilter {
         nodes: part("nodes", &|item| item.parse_lowercase::<Hostname>().map(|node| node.to_string())),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_mistake_is_named() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("fleet.toml");
+        for (text, error) in [
+            ("[[exports]]\nkind = ''\nname = 'n'\nvalue = 'v'", "the kind of an export cannot be empty"),
+            ("[[exports]]\nkind = 'k'\nname = 'n'\nvalue = 'v'\nfile = '/f'", "exclude each other"),
+            ("[[exports]]\nkind = 'k'\nname = 'n'\nfile = '/f'\ninterval = '1s'", "only a `command` has an interval"),
+            (&"[[exports]]\nkind = 'k'\nname = 'n'\nvalue = 'v'\n".repeat(2), "already gives export:k/n"),
+            ("[[collect]]\ndirectory = '/a/../b'", "without '//', '.' or '..'"),
+            ("[[collect]]\ndirectory = '/'", "a directory of their own"),
+            ("[[collect]]\ndirectory = '/a'\nsuffix = '/x'", "a suffix has"),
+            ("[[collect]]\ndirectory = '/a'\nfrom = { kind = 'k' }", "did you mean `kinds`?"),
+            ("[[collect]]\ndirectory = '/a'\nfrom = { pools = ['web'] }", "there is no pool web"),
+        ] {
+            std::fs::write(&path, format!("name = 'x'\n{text}")).unwrap();
+            let given = crate::fleet::load(&path).err().unwrap().to_string();
+            assert!(given.contains(error), "{given}");
+        }
+    }
+}

@@ -24,6 +24,11 @@ pub fn thaw(text: &str) -> String {
     text.chars().map(|c| original(c).unwrap_or(c)).collect()
 }
 
+/// For facts, which have no line breaks, and must not seem to have one.
+pub fn without_stand_ins(text: &str) -> String {
+    text.replace(|c| original(c).is_some(), "\u{fffd}")
+}
+
 pub fn check(template: &str, output: &str) -> Result<(), String> {
     match output.is_ascii() || !output.contains(|c| original(c).is_some()) {
         true => Ok(()),

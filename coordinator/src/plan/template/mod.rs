@@ -17,6 +17,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 use muster_shared::text;
 
 pub use context::{Inputs, Reads, Rosters};
+pub use lines::without_stand_ins;
 pub use sieve::Sifted;
 
 use super::exports::RecordId;
