@@ -16,7 +16,7 @@ use super::{Effect, Engine, Errand, Refusal};
 use crate::fleet::cloud::Account;
 use crate::fleet::{Fleet, MachineId};
 use crate::plan::cloud::{self, CALM, Step};
-use crate::providers::cloud::{Order, ProviderId};
+use crate::providers::cloud::{Order, ProviderId, ServerState};
 use crate::store::vault::Sealed;
 use crate::world::{
     Author, Claim, ConditionKind, Dealings, EventKind, FloatingSource, Lifecycle, Node, Now, Replacement, ServerRecord,
@@ -149,14 +149,12 @@ impl Engine {
 
     /// `call` is told the server's ID, and whether it is known to be running.
     fn call_about(&mut self, node: &NodeId, call: impl FnOnce(ProviderId, bool) -> Call) {
-        let Some(ServerRecord { account, id: Some(id), conditions, .. }) = self.world.servers.get(node).cloned() else {
-            return;
-        };
+        let Some(ServerRecord { account, id: Some(id), .. }) = self.world.servers.get(node).cloned() else { return };
+        let mut listed =
+            self.world.seen.clouds.watches.get(&account.key()).into_iter().flat_map(|watch| &watch.servers);
+        let is_running = listed.any(|server| server.id == id && server.state == ServerState::Running);
         self.dealings(node).calls.underway = true;
-        self.call(
-            account,
-            call(id, conditions.iter().any(|condition| condition.kind == ConditionKind::Running && condition.status)),
-        );
+        self.call(account, call(id, is_running));
     }
 
     fn dealings(&mut self, node: &NodeId) -> &mut Dealings {

@@ -193,3 +193,66 @@ fn a_machine_that_is_gone_for_good_is_tried_until_it_is_forgotten() {
     sim.advance(600);
     assert!(sim.jobs.is_empty());
 }
+
+fn with_vip(size: usize) -> String {
+    format!("{}\n[vips.front]\npool = 'lb'\naddress = '10.0.0.100/24'", fleet(size, &["a", "b", "c"]))
+}
+
+/// Runs for a minute and a half, in which the VIP always has one holder.
+fn hold_on(sim: &mut Sim) {
+    for _ in 0..30 {
+        finish_all(sim);
+        assert_eq!(sim.holders_of("front").len(), 1, "{}", sim.trail());
+    }
+}
+
+#[test]
+fn a_replaced_holder_leaves_only_once_its_successor_is_a_peer_and_shrinking_drains_too() {
+    let mut sim = Sim::new();
+    sim.apply(&with_vip(2));
+    (0..3).for_each(|_| finish_all(&mut sim));
+    let holder = sim.holders_of("front").remove(0);
+    sim.act(|engine, now| engine.replace(&holder, &author(), now)).unwrap();
+    sim.until("a visit", |sim| !sim.jobs.is_empty());
+    while sim.engine.node_named(&holder).is_ok_and(|node| !node.leaving) {
+        assert_eq!(sim.holders_of("front"), [&*holder]);
+        finish_all(&mut sim);
+    }
+    assert_eq!(sim.peers_of("front").len(), 3);
+    hold_on(&mut sim);
+    assert!(claims(&sim).len() == 2 && claims(&sim).contains(&"lb-3=c".to_owned()), "{}", sim.trail());
+    let refusal = sim.act(|engine, now| engine.replace("lb-3", &author(), now)).unwrap_err();
+    assert!(refusal.to_string().contains("no spare machine"));
+
+    sim.apply(&with_vip(1));
+    hold_on(&mut sim);
+    assert_eq!((claims(&sim).len(), sim.trail().matches("is drained before it leaves").count()), (1, 2));
+    assert_eq!(sim.engine.world.rosters["front"].addresses().len(), 1);
+}
+
+#[test]
+fn a_cloud_machine_whose_image_runs_no_user_data_gets_its_agent_over_ssh() {
+    let fleet = |size: usize| {
+        format!(
+            "[providers.sky]\nkind = 'hetzner'\ntoken = {{ secret = 'sky' }}\n[pools.web]\nprovider = 'sky'\nsize = {size}
+            type = 'cx22'\nimage = 'bare'\nzones = ['fsn1']\nssh_keys = ['ops']\nssh = {{ bootstrap_key = 'key' }}"
+        )
+    };
+    let mut sim = Sim::new();
+    sim.cloud.is_firewalled = true;
+    sim.act(|engine, now| engine.set_secret(&"sky".parse().unwrap(), b"cloud-token", &author(), now)).unwrap();
+    sim.apply(&fleet(1));
+    sim.until("a visit", |sim| !sim.jobs.is_empty());
+    let job = sim.jobs.remove(0);
+    sim.act(|engine, now| {
+        engine.visited(&job.access, JobResult::Inspected(Err(SshError::Unreachable("booting".into()))), now)
+    });
+    (0..5).for_each(|_| finish_all(&mut sim));
+    assert_eq!(sim.standing("web-1").reason, "");
+    assert!(sim.plan(&fleet(1)).changes.is_empty());
+
+    let proposal = sim.proposal(&fleet(0));
+    sim.submit(proposal, None, false, true).unwrap();
+    sim.until("its end", |sim| sim.cloud.servers.is_empty());
+    assert!(sim.jobs.is_empty() && sim.engine.world.machines.is_empty(), "its address will be another machine's");
+}

@@ -143,3 +143,56 @@ fn an_http_check_is_taken_apart_for_the_agent() {
         Probe::Http { tls: true, address: "[::1]:443".parse().unwrap(), path: "/a%20b?c=d".into(), status: Some(204) }
     );
 }
+
+const VIP: &str = "[providers.r]\nkind = 'static'\nbootstrap_key = 'key'\n[pools.web]\n
+[pools.lb]\nprovider = 'r'\nmachines = ['10.0.0.1', '10.0.0.2']\n[vips.front]\npool = 'lb'\n";
+
+#[test]
+fn each_mistake_in_a_vip_is_named() {
+    let front = format!("{VIP}address = '10.0.0.9/24'\n");
+    let service = format!("{front}[vips.front.services.a]\nport = 80\nbackends = {{ pools = ['web'] }}\n");
+    let second = "[vips.other]\npool = 'lb'\naddress = ";
+    for (text, cause) in [
+        (format!("{VIP}address = '10.0.0.2/24'"), "10.0.0.2 is already the own address of a machine in pool lb"),
+        (format!("{VIP}address = ['10.0.0.9/24', '10.0.0.9']"), "10.0.0.9 is already an address of VIP front"),
+        (format!("{front}{second}'10.0.0.9/32'"), "10.0.0.9 is already an address of VIP front"),
+        (format!("{VIP}address = '10.0.0.0/24'"), "no node can hold 10.0.0.0/24"),
+        (format!("{VIP}address = '10.0.0.256'"), "is not an IP address"),
+        (format!("{VIP}address = []"), "needs one address"),
+        (format!("{VIP}address = 'fd00::9/64'\nvrrp_version = 2"), "VRRPv2 has no IPv6"),
+        (format!("{VIP}kind = 'floating'"), "only a cloud pool"),
+        (front.replace("pool = 'lb'", "pool = 'lbs'"), "there is no pool lbs"),
+        (format!("{front}router_id = 7\n{second}'10.0.0.8'\nrouter_id = 7"), "VIP front has router ID 7 too"),
+        (format!("{front}auth_pass = 'hush'"), "VRRPv3 has no password"),
+        (format!("{front}vrrp_version = 2\nauth_pass = 'a }}'"), "no space"),
+        (format!("{front}vrrp_version = 2\nadvert_interval = '100ms'"), "whole seconds"),
+        (format!("{front}advert_interval = '15ms'"), "steps of 10ms"),
+        (format!("{front}interface = \"eth0\\n}}\""), "not the name of an interface"),
+        (format!("{front}track = 'ap'\n[[checks]]\nname = 'app'\ntcp = 'a:1'"), "did you mean `app`?"),
+        (
+            format!("{front}track = 'app'\n[[checks]]\npools = ['web']\nname = 'app'\ntcp = 'a:1'"),
+            "does not run in pool lb",
+        ),
+        (
+            format!("{service}[vips.front.services.b]\nport = 80\nbackends = {{ pools = ['web'] }}"),
+            "service a of this VIP has port 80 too",
+        ),
+        (service.replace("['web']", "['wbe']"), "there is no pool wbe"),
+        (service.replace("pools = ['web']", "port = 81"), "does not say which nodes"),
+        (format!("{service}check = {{ path = '/a b' }}"), "not the path of a URL"),
+        (format!("{service}check = {{ status = 200 }}"), "only an HTTP check"),
+        (format!("{service}check = {{ verify = true }}"), "only a TLS check"),
+        (format!("{service}allow = []"), "nobody or anybody"),
+    ] {
+        let error = load_text(&text).err().unwrap_or_else(|| panic!("accepted:\n{text}"));
+        assert!(error.contains(cause) && error.matches("error:").count() == 1, "{cause}:\n{error}");
+    }
+}
+
+#[test]
+fn a_vip_on_a_pool_of_one_is_a_warning() {
+    let fleet = format!("{VIP}address = '10.0.0.9/24'");
+    assert_eq!(load_text(&fleet).unwrap().warnings, "");
+    let warnings = load_text(&fleet.replace("machines =", "size = 1\nmachines =")).unwrap().warnings;
+    assert!(warnings.contains("pool lb has one node, so this VIP has no backup"), "{warnings}");
+}

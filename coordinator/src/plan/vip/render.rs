@@ -58,6 +58,12 @@ pub fn add(site: &Site<'_>, rendered: &mut Rendered) {
                 rendered.resources.push(Resource::Vip(VipSpec { floating, ..keepalived::spec(&instance) }));
                 instances.push(instance);
             }
+            (Ok(_), _)
+                if phase == Some(Phase::Active)
+                    && roster.is_some_and(|roster| roster.holder.as_ref() == Some(&member.id)) =>
+            {
+                held = Some(format!("VIP {name} keeps its settings until its backups have stopped"));
+            }
             (Ok(_), _) => {}
             (Err(reason), Some(_)) => held = Some(format!("VIP {name}: {reason}")),
             (Err(reason), None) => rendered.resources.push(Resource::Held { key: format!("vip:{name}"), reason }),

@@ -143,11 +143,19 @@ impl<'a> Review<'a> {
                 roster.peers.iter_mut().flat_map(|peer| &mut peer.lists).for_each(|lists| lists.clear());
             }
         }
+        let holder = self.estranged_holder(roster).cloned();
         for (at, own) in speakers(roster) {
-            if own.dialect(roster) != roster.dialect {
+            if holder.as_ref().map_or(own.dialect(roster) != roster.dialect, |holder| *holder != roster.peers[at].node)
+            {
                 roster.peers[at].phase = Phase::Stopped;
             }
         }
+    }
+
+    /// The holder, if its revision speaks another dialect, as after a wave was taken back. Then the others give way.
+    fn estranged_holder<'r>(&self, roster: &'r Roster) -> Option<&'r NodeId> {
+        let holder = roster.peer(roster.holder.as_ref()?).filter(|holder| holder.phase == Phase::Active)?;
+        (self.own(holder)?.dialect(roster) != roster.dialect).then_some(&holder.node)
     }
 
     /// Whether a peer is on its way out, and has handed over what it could.
@@ -229,7 +237,7 @@ impl<'a> Review<'a> {
             let deaf = others.find(|other| other.lists.as_ref().is_none_or(|lists| !lists.contains(&peer.address)));
             let wait = match deaf.and_then(|other| self.world.nodes.get(&other.node)) {
                 // Until the rollout is through, in which this node has done its part.
-                _ if coming.dialect(roster) != roster.dialect => continue,
+                _ if coming.dialect(roster) != roster.dialect || self.estranged_holder(roster).is_some() => continue,
                 Some(_) if self.is_incumbent(peer) => None,
                 Some(other) if other.absence.is_some() => Some(format!(
                     "{0} is offline, and may hold it; if it is gone for good, `muster node remove {0}`",
