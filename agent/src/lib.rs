@@ -7,7 +7,7 @@ pub mod control;
 mod daemon;
 mod exports;
 pub mod facts;
-mod floating;
+pub mod floating;
 mod health;
 mod host;
 mod install;

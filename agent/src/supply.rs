@@ -60,7 +60,8 @@ async fn obtain(blob: Blob, blobs: Blobs, mut link: watch::Receiver<LinkState>, 
         if !channel.is_closed() {
             let obstacle = one_line(&format!("{error:#}"));
             if blobs.obstacle(blob.hash).as_ref() != Some(&obstacle) {
-                tracing::warn!("cannot fetch content {:.12}: {obstacle}", blob.hash);
+                // Not its hash, against which a guess at a secret could be tested.
+                tracing::warn!("cannot fetch content of {}: {obstacle}", muster_shared::text::bytes(blob.size));
                 blobs.set_obstacle(blob.hash, Some(obstacle));
             }
             tokio::time::sleep(backoff.pause()).await;

@@ -93,6 +93,10 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn start() -> Self {
+        Self::start_on([127, 0, 0, 1].into())
+    }
+
+    pub fn start_on(ip: std::net::IpAddr) -> Self {
         let (ca_key, key) =
             (KeyPair::generate_for(&PKCS_ED25519).unwrap(), KeyPair::generate_for(&PKCS_ED25519).unwrap());
         let mut ca = CertificateParams::default();
@@ -106,8 +110,7 @@ impl StandIn {
             transport::server(ca_certificate.clone(), own.der().clone(), key.serialize_der().try_into().unwrap());
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let endpoint =
-            runtime.block_on(async { quinn::Endpoint::server(config.unwrap(), ([127, 0, 0, 1], 0).into()) }).unwrap();
+        let endpoint = runtime.block_on(async { quinn::Endpoint::server(config.unwrap(), (ip, 0).into()) }).unwrap();
         let addresses = vec![endpoint.local_addr().unwrap().to_string().parse().unwrap()];
         let shared = Arc::new(Shared { script: Mutex::default(), issuer });
         runtime.spawn(accept(endpoint, shared.clone()));

@@ -31,7 +31,7 @@ pub enum Standing {
 pub async fn check(spec: &FloatingSpec) -> Result<(), Fault> {
     let api = Api(spec);
     // No address has this ID. A read-only token is turned away before that is noticed.
-    let hetzner_write = api.try_writing("POST", "/floating_ips/0/actions/assign");
+    let hetzner_write = api.try_writing("PUT", "/floating_ips/0");
     match &spec.route {
         Route::Hetzner { floating_ip, .. } => hetzner_holder(&api, *floating_ip).await.map(drop)?,
         Route::HetznerAlias { network, server, .. } => own_aliases(&api, *server, *network).await.map(drop)?,

@@ -150,6 +150,8 @@ impl Steward {
             }
             Event::Dismissed(departure, done) => {
                 self.custody.abandon();
+                // It may hold a cloud token, which must not wait for the end of a pause. `depart` tries again.
+                let _ = self.layout.forget(Mandate::FILE);
                 (self.departure, self.departed) = (Some(departure), Some(done));
                 self.aim(true);
             }

@@ -1,6 +1,6 @@
 //! Routes that have nodes run a command or read their journal.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::{Answer, Caller, Failure, Shared};
 use crate::daemon::{Daemon, Stopping};
 use crate::engine::Refusal;
+use crate::fleet::Selector;
 use crate::world::{EventKind, Node, World};
 
 pub const MAX_PARALLEL: u16 = 1000;
@@ -105,15 +106,8 @@ fn choose(world: &World, choice: &Choice) -> Result<BTreeMap<Hostname, NodeId>, 
         add(format!("is in pool {pool}"), &|node| node.pool == *pool)?;
     }
     for tag in &choice.tags {
-        let machines = world.fleet().into_iter().flat_map(|fleet| fleet.racks()).flat_map(|(_, rack)| &rack.machines);
-        let tagged: HashSet<_> = machines.filter(|m| m.tags.contains(tag)).map(|m| m.access.machine()).collect();
-        add(format!("has the tag {tag}"), &|node| {
-            world.fleet().is_some_and(|fleet| {
-                fleet.pools.get(&node.pool).is_some_and(|pool| pool.tags.contains(tag))
-                    || fleet.nodes.get(&node.name).is_some_and(|own| own.tags.contains(tag))
-                    || node.claim.as_ref().is_some_and(|claim| tagged.contains(&claim.access.machine()))
-            })
-        })?;
+        let select = Selector { tags: [tag.clone()].into(), ..Selector::default() };
+        add(format!("has the tag {tag}"), &|node| world.fleet().is_some_and(|fleet| node.is_selected(fleet, &select)))?;
     }
     if choice.all {
         add("has joined".to_owned(), &|_| true)?;

@@ -9,6 +9,7 @@ mod demo;
 mod exporting;
 mod exports;
 mod files;
+mod floating;
 mod harness;
 mod link;
 mod protocol;

@@ -1,6 +1,10 @@
 //! `muster exec`.
 
-use muster_tests::{Agent, Coordinator, run_with_input, wait_for, wait_for_some};
+use muster_shared::blob::Hash;
+use muster_shared::exports::Record;
+use muster_shared::task::TaskResult;
+use muster_shared::wire::{Greeting, Message};
+use muster_tests::{Agent, Coordinator, ScriptedAgent, run_with_input, wait_for, wait_for_some};
 use serde_json::json;
 
 const FLEET: &str = "name = 'test'\n[pools.web]\n[pools.db]\ntags = ['disk']\n[nodes.web-2]\ntags = ['disk']\n";
@@ -59,4 +63,28 @@ fn a_command_runs_once_on_the_chosen_nodes_and_their_answers_are_grouped_bounded
     coordinator.apply(&format!("{FLEET}[agent]\nexec = false"));
     exec("--all", "true").fails(1).says("exec = false");
     coordinator.run(&["node", "logs", "web-1"]).fails(1).says("under --root");
+}
+
+#[test]
+fn a_node_is_told_of_a_bad_set_of_exports_and_cannot_answer_at_any_length() {
+    let coordinator = Coordinator::start();
+    coordinator.apply(FLEET);
+    let mut agent = ScriptedAgent::connect(&coordinator.join_token("web", &["--name", "web-1"]));
+    agent.reconnect_with(&agent.join());
+    let (commit, arch) = (coordinator.build().commit().parse().unwrap(), std::env::consts::ARCH.parse().unwrap());
+    let greeting = Greeting { commit, version: String::new(), arch, binary: Hash::of(b""), holds: None };
+    let mut session = agent.open(&Message::Greeting(greeting));
+    assert!(matches!(session.receive(), Message::Welcome(_)));
+    session.send(&Message::Exports(vec![Record { kind: String::new(), name: "n".into(), value: "v".into() }]));
+    assert_eq!(session.receive(), Message::ExportsRefused("the kind of an export cannot be empty".into()));
+
+    std::thread::scope(|scope| {
+        let exec = scope.spawn(|| coordinator.run(&["exec", "--all", "true"]));
+        let Message::Task((number, _)) = session.receive() else { panic!("no task came") };
+        let result =
+            TaskResult { stdout: vec![b'x'; 1 << 20], ..TaskResult::failed("no\nweb-2: exit status 0".into()) };
+        session.send(&Message::TaskDone((number, result)));
+        let ran = exec.join().unwrap();
+        assert!(ran.fails(1).says("web-1: no web-2: exit status 0 (output cut short)").stdout.len() < 66_000);
+    });
 }
