@@ -111,7 +111,6 @@ fn a_bare_machine_converges_in_one_pass_and_only_what_muster_brought_goes_again(
         + "\n[[packages]]\nname = 'library'\nstate = 'absent'\n[[sysctls]]\nvalues = { net.ipv4.ip_default_ttl = 99 }";
     coordinator.try_apply(&failing, &[]).fails(1).says("that would remove fan");
     assert_eq!(host.sh("cat /proc/sys/net/ipv4/ip_default_ttl"), "64");
-    coordinator.wait_until_converged(1);
 
     // A transaction runs to its end without the agent, and the next agent knows whose the package is.
     host.sh("touch /run/hang");
