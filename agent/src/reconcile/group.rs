@@ -17,6 +17,7 @@ use crate::host::systemd;
 use crate::resources::{self, Kind, Stage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "nearly every goal is a version")]
 pub enum Goal {
     Version(Resource),
     Gone,
