@@ -17,7 +17,8 @@ use crate::engine::Shown;
 use crate::fleet::ExportFilter;
 
 /// A change that follows another this closely is part of a burst, which is shown when it pauses for as long.
-const LULL: Duration = Duration::from_millis(500);
+/// In a burst, an agent sends its set once a second.
+const LULL: Duration = Duration::from_millis(1200);
 /// Or else this often.
 const LONGEST_BURST: Duration = Duration::from_secs(10);
 
@@ -93,7 +94,7 @@ pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result
             while changed_at.is_some_and(|at| began < at + LULL) && began.elapsed() < LONGEST_BURST {
                 let Ok(newer) = tokio::time::timeout(LULL, next(list.digest)).await else { break };
                 list = newer?;
-                tokio::time::sleep(LULL / 5).await;
+                tokio::time::sleep(LULL / 10).await;
             }
         }
         changed_at = Some(Instant::now());

@@ -29,16 +29,14 @@ fn a_planted_secret_is_in_no_output_and_in_no_file_of_the_coordinator() {
         ran
     };
     let on_node = user.path("/etc/db.conf").display().to_string();
-    let fleet = format!(
-        "name = 'test'\n[rollout]\nsoak = '0s'\n[pools.db]\n[pools.other]\n\
+    let fleet = "name = 'test'\n[rollout]\nsoak = '0s'\n[pools.db]\n[pools.other]\n\
          [providers.rack]\nkind = 'static'\nbootstrap_key = 'key'\n[pools.rack]\nprovider = 'rack'\nsize = 0\nmachines = ['127.0.0.1']\n\
          [[files]]\npools = ['db']\npath = '/etc/db.conf'\ntemplate = 'db.j2'\n\
-         [[files]]\npools = ['db']\npath = '/etc/keytab'\ncontent = {{ secret = 'keytab' }}\n\
-         [[exports]]\npools = ['db']\nkind = 'careless'\nname = 'conf'\nfile = '/etc/keytab-copy'\n"
-    );
+         [[files]]\npools = ['db']\npath = '/etc/keytab'\ncontent = { secret = 'keytab' }\n\
+         [[exports]]\npools = ['db']\nkind = 'careless'\nname = 'conf'\nfile = '/etc/keytab-copy'\n";
     coordinator.write("key", KEY);
     coordinator.write("db.j2", "password = {{ secret('db') }}\n");
-    coordinator.write("fleet.toml", &fleet);
+    coordinator.write("fleet.toml", fleet);
 
     muster(&coordinator, "plan", b"").fails(1).says("there is no secret keytab");
     muster(&coordinator, &format!("secret set db {FIRST}"), b"").fails(2).says("standard input");
