@@ -8,7 +8,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use muster_shared::blob::Blob;
 use muster_shared::desired::{BalancerSpec, Command};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt};
@@ -51,7 +50,7 @@ impl Kind for BalancerSpec {
     fn compare(&self, machine: &Machine, _: Option<&Original>, detail: Detail) -> Result<Option<Difference>> {
         for (path, text) in contents(self).iter().rev() {
             let source = Source::Bytes(text.as_bytes());
-            if let Some(difference) = file::compare(machine, Path::new(path), &shape(text), source, detail)? {
+            if let Some(difference) = file::compare(machine, Path::new(path), &file::shape_of(text), source, detail)? {
                 return Ok(Some(Difference { triggers: false, ..difference }));
             }
         }
@@ -86,12 +85,12 @@ impl Kind for BalancerSpec {
 
     fn apply(&self, machine: &Machine, _: &Original) -> Result<()> {
         let is_live = !machine.layout.is_confined();
-        let is_new_unit = machine.files.compare(Path::new(UNIT_FILE), &shape(UNIT_TEXT))?.is_some();
+        let is_new_unit = machine.files.compare(Path::new(UNIT_FILE), &file::shape_of(UNIT_TEXT))?.is_some();
         if is_live {
             install()?;
         }
         for (path, text) in contents(self) {
-            machine.files.put(Path::new(path), &shape(&text), Source::Bytes(text.as_bytes()))?;
+            machine.files.put(Path::new(path), &file::shape_of(&text), Source::Bytes(text.as_bytes()))?;
         }
         if is_new_unit && is_live { systemd::daemon_reload() } else { Ok(()) }
     }
@@ -144,10 +143,6 @@ impl Kind for BalancerSpec {
 fn contents(spec: &BalancerSpec) -> [(&'static str, String); 3] {
     let unchecked = files::states(&spec.config, &BTreeSet::new());
     [(UNIT_FILE, UNIT_TEXT.to_owned()), (UNCHECKED, unchecked), (CONFIG, files::config(&spec.config).0)]
-}
-
-fn shape(text: &str) -> Shape {
-    Shape::File { content: Blob::of(text.as_bytes()), attributes: Attributes::of_new_file() }
 }
 
 /// `None` when confined.

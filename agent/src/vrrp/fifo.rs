@@ -1,15 +1,15 @@
 //! keepalived's notify FIFO, which has every transition, at once and in order.
 
 use std::fs;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use muster_shared::report::VrrpState;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::tracks::FIFO;
 use crate::host::events::Readiness;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,21 +17,20 @@ pub enum Event {
     Entered(String, VrrpState),
     /// The instance is master, and has heard another.
     MastersMet(String),
-    /// keepalived is reloading, or has died. Only a new [`Fifo`] waits for it to come back.
+    /// keepalived is reloading, or has died.
     Closed,
 }
 
 pub struct Fifo {
+    path: PathBuf,
     file: fs::File,
     readiness: Readiness,
-    /// The start of a line.
-    partial: String,
 }
 
 impl Fifo {
-    pub fn open() -> Option<Self> {
-        let file = fs::File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(FIFO).ok()?;
-        Some(Self { readiness: Readiness::of(file.try_clone().ok()?.into()).ok()?, file, partial: String::new() })
+    pub fn open(path: &Path) -> Option<Self> {
+        let file = fs::File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path).ok()?;
+        Some(Self { path: path.to_owned(), readiness: Readiness::of(file.try_clone().ok()?.into()).ok()?, file })
     }
 
     /// Safe to cancel.
@@ -42,17 +41,15 @@ impl Fifo {
         }
     }
 
-    /// All that has happened since the last call.
-    pub fn take(&mut self) -> Vec<Event> {
+    /// All that has happened since the last call. keepalived writes each line in one piece.
+    pub fn take(fifo: &mut Option<Self>) -> Vec<Event> {
+        // A reader that has once seen the writer go stays ready for ever, even if the writer is back by now.
+        let fresh = fifo.as_ref().and_then(|fifo| Self::open(&fifo.path));
+        let Some(mut used) = std::mem::replace(fifo, fresh) else { return Vec::new() };
         let mut bytes = Vec::new();
-        let is_open = self.file.read_to_end(&mut bytes).is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        self.partial += &String::from_utf8_lossy(&bytes);
-        let whole = self.partial.rfind('\n').map_or(0, |end| end + 1);
-        let mut events: Vec<_> = self.partial.drain(..whole).as_str().lines().filter_map(parse).collect();
-        if !is_open && self.has_lost_a_writer() {
-            events.push(Event::Closed);
-        }
-        events
+        let _ = used.file.read_to_end(&mut bytes);
+        let closed = used.has_lost_a_writer().then_some(Event::Closed);
+        String::from_utf8_lossy(&bytes).lines().filter_map(parse).chain(closed).collect()
     }
 
     /// As opposed to never having had one.
@@ -74,4 +71,34 @@ fn parse(line: &str) -> Option<Event> {
         _ => return None,
     };
     Some(Event::Entered(name.to_owned(), state))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reload_that_is_over_before_it_is_read_leaves_the_reader_asleep() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("fifo");
+        nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let keepalived = || fs::File::options().read(true).write(true).open(&path).unwrap();
+        let mut fifo = Fifo::open(&path);
+        drop(keepalived());
+        Fifo::wait(fifo.as_ref()).await;
+
+        let mut reloaded = keepalived();
+        assert_eq!(Fifo::take(&mut fifo), []);
+        let woken = tokio::time::timeout(std::time::Duration::from_millis(20), Fifo::wait(fifo.as_ref())).await;
+        assert!(woken.is_err());
+
+        reloaded.write_all(b"INSTANCE \"front\" MASTER 245\n").unwrap();
+        Fifo::wait(fifo.as_ref()).await;
+        assert_eq!(Fifo::take(&mut fifo), [Event::Entered("front".into(), VrrpState::Master)]);
+        drop(reloaded);
+        Fifo::wait(fifo.as_ref()).await;
+        assert_eq!(Fifo::take(&mut fifo), [Event::Closed]);
+    }
 }

@@ -153,9 +153,9 @@ impl Follower {
             if aim.enforces {
                 tracks::prepare(&self.layout).unwrap_or_else(|error| tracing::warn!("{error:#}"));
             }
-            self.fifo = Fifo::open();
+            self.fifo = Fifo::open(Path::new(tracks::FIFO));
             // What piled up while no agent listened is over. The next look tells what has come of it.
-            self.fifo.iter_mut().for_each(|fifo| _ = fifo.take());
+            Fifo::take(&mut self.fifo);
         }
         for spec in &aim.vips {
             let new = || Duty::new(&self.layout, spec, &self.news);
@@ -188,12 +188,9 @@ impl Follower {
     }
 
     fn listen(&mut self) {
-        for event in self.fifo.as_mut().map(Fifo::take).unwrap_or_default() {
+        for event in Fifo::take(&mut self.fifo) {
             match event {
-                Event::Closed => {
-                    self.fifo = Fifo::open();
-                    self.look_in(PAUSES.0);
-                }
+                Event::Closed => self.look_in(PAUSES.0),
                 Event::MastersMet(name) => self.duties.get(&name).into_iter().for_each(Duty::masters_met),
                 Event::Entered(name, state) => {
                     match self.instances.iter_mut().find(|instance| instance.name == name) {

@@ -99,7 +99,7 @@ impl Vrrp {
 
     pub fn aim(&mut self, resources: &[Resource], mode: Mode) {
         let has = |key: &str| resources.iter().any(|resource| resource.key() == key);
-        let (enforces, is_live) = (mode == Mode::Enforce, !self.layout.is_confined());
+        let (enforces, is_live) = (matches!(mode, Mode::Enforce | Mode::Rescue), !self.layout.is_confined());
         let former = self.follower.as_ref().map(|follower| follower.aims.borrow().1.vips.clone()).unwrap_or_default();
         let vip = |resource: &Resource| -> Option<VipSpec> {
             match resource {

@@ -102,6 +102,8 @@ impl Watcher {
 
         // Old workers are asked only while somebody waits for the answer.
         let lingering = (!aim.draining.is_empty()).then(|| socket::lingering(stats.pid).ok()).flatten();
+        // The master is deaf for a moment after a reload, and a missing count must not pass for a verdict.
+        let is_settled = is_settled && (lingering.is_some() || aim.draining.is_empty() || stats.uptime >= YOUTH);
         let status = |server: Server| {
             let (vip, service) = server.listener.split_once(':')?;
             let older = lingering.as_ref().filter(|_| aim.draining.contains(&server.address));
