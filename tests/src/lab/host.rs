@@ -129,6 +129,13 @@ impl Host {
         ));
     }
 
+    /// Installs the coordinator's agent as a service. It joins in its own time.
+    #[track_caller]
+    pub fn join(&self, coordinator: &crate::Coordinator, pool: &str, name: &str) {
+        self.upload(&coordinator.build().agent(), "/root/muster-agent");
+        self.sh(&format!("/root/muster-agent install --join {}", coordinator.join_token(pool, &["--name", name])));
+    }
+
     /// Every file in the places that a claim touches, with its owner, mode and checksum.
     #[track_caller]
     pub fn footprint(&self) -> String {
@@ -146,6 +153,15 @@ impl Host {
     pub fn mend(&self) {
         let _ = fs::remove_file(self.file("cut"));
         self.set_port(&["master", "br0"]);
+    }
+
+    pub(super) fn is_cut(&self) -> bool {
+        self.file("cut").exists()
+    }
+
+    /// Each boot has a new one.
+    pub(super) fn network(&self) -> PathBuf {
+        registry::network(&format!("{}-{}", self.lab, self.number))
     }
 
     fn set_port(&self, setting: &[&str]) {

@@ -2,8 +2,10 @@
 //!
 //! The hosts and the control network share one bridge, which has no route out. All of this needs root.
 
+mod client;
 mod host;
 mod image;
+mod masters;
 mod probe;
 mod registry;
 
@@ -13,7 +15,9 @@ use std::process::Command;
 
 use nix::sched::{CloneFlags, setns};
 
+pub use client::{Client, Pace, Tally};
 pub use host::Host;
+pub use masters::{Masters, Reign};
 pub use probe::{Outage, Probe};
 pub use registry::{MAX_HOSTS, remove_leftovers};
 
@@ -126,6 +130,16 @@ impl Lab {
     /// Starts connecting to a TCP address from the control network, again and again.
     pub fn probe(&self, address: &str) -> Probe {
         Probe::start(self.network(), address.parse().unwrap())
+    }
+
+    /// Starts sending HTTP requests to an address from the control network.
+    pub fn client(&self, address: &str, pace: Pace) -> Client {
+        Client::start(self.network(), address.parse().unwrap(), pace)
+    }
+
+    /// Starts watching which hosts have an IP address.
+    pub fn masters(&self, address: &str) -> Masters {
+        Masters::start(self.hosts.clone(), address.parse().unwrap())
     }
 
     fn network(&self) -> PathBuf {

@@ -4,8 +4,8 @@ use muster_tests::lab::Lab;
 use muster_tests::{Build, Coordinator, wait_for};
 
 use crate::files::{FLEET, join};
+use crate::site::{VIP, uninstall};
 
-const VIP: &str = "10.77.0.100";
 const CONFIG: &str = "/etc/keepalived/keepalived.conf";
 const PART: &str = "/etc/keepalived/conf.d/front.conf";
 
@@ -58,17 +58,8 @@ fn wait_for_states(coordinator: &Coordinator, states: [&str; 2]) {
     });
 }
 
-/// Repacks the installed keepalived into an apt repository on the host itself, and then purges it.
-const UNINSTALL: &str = r#"
-    mkdir -p /srv/repo /srv/tree/DEBIAN; cd /srv
-    dpkg -L keepalived | grep -vx '/\.\|/lib' | tar -c --no-recursion -T - 2>/dev/null | tar -x -C tree
-    dpkg -s keepalived | sed '/^Status:/d; /^Conffiles:/d; /^ \//d' >tree/DEBIAN/control
-    for part in postinst prerm postrm conffiles; do cp /var/lib/dpkg/info/keepalived.$part tree/DEBIAN/$part; done
-    dpkg-deb -Znone -b tree repo/keepalived.deb; cd repo
-    { echo "Filename: ./keepalived.deb"; echo "Size: $(stat -c %s keepalived.deb)"
-      echo "SHA256: $(sha256sum keepalived.deb | cut -d' ' -f1)"; cat ../tree/DEBIAN/control; } >Packages
-    rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/srv/repo ./' >/etc/apt/sources.list
-    dpkg --purge keepalived
+/// Holds the package manager's lock until the agent has run into it.
+const OTHER_APT: &str = r#"
     systemd-run --unit other-apt -p Type=notify -p NotifyAccess=all python3 -c "import fcntl, os, time
 lock = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(lock, fcntl.LOCK_EX); os.system('systemd-notify --ready')
 while not os.path.exists('/run/apt-tried'): time.sleep(0.1)
@@ -86,7 +77,8 @@ fn a_running_keepalived_is_adopted_a_missing_one_installed_and_both_are_followed
     wait_for("the hand-written config to hold the VIP", || adopted.holds(VIP));
     let pid = adopted.property("keepalived", "MainPID");
     let reloads = || adopted.journal("keepalived").matches("Reloaded keepalived").count();
-    bare.sh(UNINSTALL);
+    uninstall(bare, "keepalived");
+    bare.sh(OTHER_APT);
 
     coordinator.apply(&fleet(MAIN));
     join(&coordinator, adopted, "lb-1");

@@ -12,6 +12,7 @@ mod install;
 mod keepalived;
 mod operations;
 mod self_rescue;
+mod site;
 mod ssh;
 mod static_pools;
 mod story;

@@ -1,22 +1,32 @@
 //! Measures a released agent against a real coordinator, each figure beside its baseline. `scripts/bench` runs it.
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
+mod exports;
 mod footprint;
 mod upgrade;
+mod vips;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use muster_tests::Build;
 
 fn main() {
-    let paths: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
-    let [old, new] = &paths[..] else { panic!("usage: bench OLD_AGENT NEW_AGENT") };
-    let (old, new) = (Build::with_agent(old), Build::with_agent(new));
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [old, new, parts @ ..] = &arguments[..] else { panic!("usage: bench OLD_AGENT NEW_AGENT PART...") };
+    let (old, new) = (Build::with_agent(Path::new(old)), Build::with_agent(Path::new(new)));
 
     println!("| Figure | Measured | Target | Baseline |\n|---|---|---|---|");
-    upgrade::measure(&old, &new);
-    footprint::measure(&new);
+    for part in parts {
+        match part.as_str() {
+            "upgrade" => upgrade::measure(&old, &new),
+            "footprint" => footprint::measure(&new),
+            "exports" => exports::measure(&new),
+            "vips" => vips::measure(&new),
+            "saturation" => vips::saturate(&new),
+            _ => panic!("there is no part {part}"),
+        }
+    }
     println!("\nLoad average at the end: {}", std::fs::read_to_string("/proc/loadavg").unwrap().trim());
 }
 
