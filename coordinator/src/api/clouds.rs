@@ -13,7 +13,7 @@ use crate::providers::cloud::CloudError;
 use crate::world::{Calls, Lifecycle, Node, ServerRecord, World};
 
 /// Refuses pools that could get no machine. Gives a warning for each that its cloud has not confirmed.
-pub async fn verify(daemon: &Daemon, proposal: &Proposal) -> Result<Vec<String>, Failure> {
+pub(super) async fn verify(daemon: &Daemon, proposal: &Proposal) -> Result<Vec<String>, Failure> {
     let Proposal::Fleet(fleet) = proposal else { return Ok(Vec::new()) };
     let pools: Vec<_> = fleet.cloud_pools().map(|(name, pool)| (name.clone(), pool.clone())).collect();
     if pools.is_empty() {
@@ -26,12 +26,32 @@ pub async fn verify(daemon: &Daemon, proposal: &Proposal) -> Result<Vec<String>,
             };
             engine.world.servers.values().filter(is_good).count() < pool.size
         };
-        pools.into_iter().map(|(name, pool)| (is_to_grow(&name, &pool), name, pool)).collect::<Vec<_>>()
+        // A server whose agent is calling exists, so other credentials for the same project must see it.
+        let witness = |name: &Name, pool: &CloudPool| {
+            let mut online = engine
+                .world
+                .servers
+                .iter()
+                .filter(|(id, server)| server.pool == *name && engine.world.seen.presence.contains_key(*id));
+            online
+                .find(|(_, server)| {
+                    server.account.is_same_cloud(&pool.account)
+                        && server.account.credentials != pool.account.credentials
+                })?
+                .1
+                .id
+                .clone()
+        };
+        pools
+            .into_iter()
+            .map(|(name, pool)| (is_to_grow(&name, &pool), witness(&name, &pool), name, pool))
+            .collect::<Vec<_>>()
     });
     let pools = pools.await?;
-    let verdicts =
-        join_all(pools.iter().map(|(is_to_grow, name, pool)| daemon::clouds::verify(daemon, name, pool, *is_to_grow)))
-            .await;
+    let verdicts = join_all(pools.iter().map(|(is_to_grow, witness, name, pool)| {
+        daemon::clouds::verify(daemon, name, pool, *is_to_grow, witness.clone())
+    }))
+    .await;
     Ok(verdicts.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>().map_err(Refusal::Conflict)?)
 }
 
@@ -147,7 +167,15 @@ pub fn work(world: &World) -> Vec<Result<String, String>> {
 pub fn problems(world: &World) -> Vec<String> {
     let mut problems: Vec<_> = work(world).into_iter().filter_map(Result::err).collect();
     for (key, account) in cloud::accounts(world) {
-        let error = world.seen.clouds.watches.get(&key).and_then(|watch| watch.calls.error.as_ref());
+        // An account that has nothing left is watched for another day, and may be closed meanwhile.
+        let is_in_use =
+            world.fleet().is_some_and(|fleet| fleet.cloud_pools().any(|(_, pool)| pool.account.key() == key))
+                || world
+                    .servers
+                    .values()
+                    .any(|server| server.lifecycle != Lifecycle::Deleted && server.account.key() == key);
+        let error =
+            world.seen.clouds.watches.get(&key).and_then(|watch| watch.calls.error.as_ref()).filter(|_| is_in_use);
         problems.extend(error.map(|error| format!("provider {} cannot be asked: {error}", account.name)));
         let (servers, addresses) = cloud::leftovers(world, &key);
         let servers = servers.iter().map(|server| format!("server {} ({})", server.id, server.name));

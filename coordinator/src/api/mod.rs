@@ -1,6 +1,6 @@
 //! The HTTP API, which is all that the command line speaks.
 
-mod clouds;
+pub mod clouds;
 mod commands;
 pub mod exports;
 mod queries;

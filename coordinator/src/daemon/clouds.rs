@@ -107,7 +107,7 @@ async fn list(
         tracing::info!("cannot delete Muster's empty groups: {error}");
     }
     // They are only looked at for leftovers, and a token may have no right to them.
-    let addresses = if with_addresses { Some(client.floating_ips().await.unwrap_or_default()) } else { None };
+    let addresses = if with_addresses { client.floating_ips().await.ok() } else { None };
     Ok(Listing { began, servers, addresses })
 }
 
@@ -123,6 +123,9 @@ async fn create(
     if !is_own_only {
         let token =
             JoinToken { addresses: join_addresses(daemon, account), ca: daemon.authority.fingerprint(), secret };
+        if token.addresses.is_empty() {
+            return Err(permanent("the coordinator advertises only loopback, which no server can reach"));
+        }
         let agents = bootstrap::digests(daemon, agents).await.map_err(permanent)?;
         user_data = Some(bootstrap::user_data(&token, &agents, user_data.as_deref()).map_err(permanent)?);
     }
@@ -166,6 +169,7 @@ pub async fn verify(
     name: &Name,
     pool: &CloudPool,
     is_to_grow: bool,
+    witness: Option<ProviderId>,
 ) -> std::result::Result<Option<String>, String> {
     if join_addresses(daemon, &pool.account).is_empty()
         && pool.ssh.as_ref().is_none_or(|ssh| ssh.join_address.is_none())
@@ -184,6 +188,13 @@ pub async fn verify(
     let verify = async {
         if let Some(own) = user_data.filter(|_| pool.ssh.is_none()) {
             bootstrap::check_own(&unseal(daemon, &own)?).map_err(permanent)?;
+        }
+        if let Some(id) = witness
+            && client(daemon, &pool.account, credentials.as_ref())?.server(&id).await?.is_none()
+        {
+            return Err(permanent(format!(
+                "the new credentials do not see its server {id}; for another project, make a new pool"
+            )));
         }
         if is_to_grow { client(daemon, &pool.account, credentials.as_ref())?.verify(pool).await } else { Ok(()) }
     };

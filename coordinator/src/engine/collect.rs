@@ -25,6 +25,7 @@ impl Engine {
 
         in_use.extend(world.transit.wave.as_ref().map(|wave| wave.revision));
         in_use.extend([world.control.stable, world.control.pools_from]);
+        in_use.extend(world.rosters.values().map(|roster| roster.revision));
 
         in_use.extend(world.revisions.keys().next_back());
         self.renderer.forget_revisions(|number| in_use.contains(&number));

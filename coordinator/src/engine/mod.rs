@@ -131,7 +131,9 @@ impl Engine {
             renderer.observe(&node.id, Some(node));
             world.seen.index(None, Some(node));
         }
-        world.rosters.iter().for_each(|(name, roster)| renderer.observe_roster(name, Some(roster)));
+        world.rosters.iter().for_each(|(name, roster)| {
+            renderer.observe_roster(name, Some(roster).zip(world.revisions.get(&roster.revision)))
+        });
         let mut engine = Self {
             commit,
             ca,
@@ -285,7 +287,7 @@ impl Engine {
             self.subscribe(&id, &inputs);
             let output = self.let_through(&id, output, now);
             let old = self.outputs.insert(id.clone(), output.clone());
-            if !self.queue_state(&id, old.as_deref(), &output) {
+            if !self.queue_state(&id, old.as_ref(), &output) {
                 self.assign(&id, &output, now);
             }
         }

@@ -207,7 +207,8 @@ impl Engine {
                 let events = old.as_ref().map(|old| transitions(old, &status)).unwrap_or_default();
                 let of_vips = old.as_ref().map(|old| vip_transitions(old, &status)).unwrap_or_default();
                 if old.is_none_or(|old| old.vrrp != status.vrrp) {
-                    (presence.vrrp_changed_at, self.vrrp_moved) = (now.up, true);
+                    presence.vrrp_changed_at = now.up;
+                    self.vrrp_moved |= !status.vrrp.is_empty() || !node.virtual_addresses.is_empty();
                 }
                 let virtual_addresses = status.vrrp.iter().flat_map(|vrrp| vrrp.addresses.iter().copied()).collect();
                 // An agent that has just started has not looked at keepalived yet.

@@ -73,6 +73,7 @@ impl Engine {
         });
         let mut revision = self.next_revision(fleet, agent, pins, author, summary, now);
         self.check_vips(&revision, &mut warnings)?;
+        self.check_floating_ips(&revision.fleet)?;
         if self.world.control.frozen_by.is_some() {
             warnings.push("the fleet is frozen, so nothing moves before `muster thaw`".to_owned());
         }
@@ -139,7 +140,16 @@ impl Engine {
             let pool = fleet.pools.get(&node.pool).or_else(|| self.world.fleet()?.pools.get(&node.pool));
             let is_named = node.upkeep.replacement.is_some()
                 || self.world.servers.get(&node.id).is_some_and(|server| server.is_doomed);
-            node.key.is_some() && !is_named && pool.is_some_and(|pool| pool.protect)
+            // The successor of a replacement that is called off has never had a place of its own.
+            let outgoing = self
+                .world
+                .nodes
+                .values()
+                .filter(|other| other.pool == node.pool)
+                .find_map(|other| other.upkeep.replacement.as_ref());
+            let is_successor =
+                outgoing.is_some_and(|replacement| !replacement.by_name && node.serial > replacement.after_serial);
+            node.key.is_some() && !is_named && !is_successor && pool.is_some_and(|pool| pool.protect)
         };
         match reshaped.values().find(|node| node.leaving && is_protected(node)) {
             Some(Node { pool, name, .. }) => Err(Refusal::Conflict(format!(

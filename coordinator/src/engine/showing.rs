@@ -47,7 +47,7 @@ impl Engine {
             renderer.publish(&node.id, self.world.seen.exports.get(&node.id));
         }
         renderer.observe_floating(&self.world.seen.floating);
-        self.world.rosters.iter().for_each(|(name, roster)| renderer.observe_roster(name, Some(roster)));
+        self.world.rosters.iter().for_each(|(name, roster)| renderer.observe_roster(name, Some((roster, &revision))));
         let absent = || Refusal::NotFound(format!("this fleet file gives {} no file {path}", node.name));
         let state = renderer.render(&revision, &Member::of(nodes.get(&node.id).ok_or_else(absent)?));
 

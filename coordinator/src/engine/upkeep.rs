@@ -1,5 +1,6 @@
 //! Carries out planned work on nodes, and takes the commands that ask for it.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use muster_shared::names::NodeId;
@@ -12,19 +13,19 @@ use crate::world::{Author, Drain, DrainCause, EventKind, Node, Now, Reboot, Rebo
 impl Engine {
     /// Says whether it took a step.
     pub(super) fn tend_upkeep(&mut self, now: Now) -> bool {
-        self.world.seen.upkeep_waits.clear();
-        for id in self.world.seen.in_upkeep.keys().cloned().collect::<Vec<_>>() {
-            let Some(node) = self.world.nodes.get(&id) else { continue };
-            match upkeep::decide(&self.world, node, now) {
+        let (firsts, mut waits, mut next) = (upkeep::firsts(&self.world), HashMap::new(), None);
+        for node in self.world.seen.in_upkeep.keys().filter_map(|id| self.world.nodes.get(id)) {
+            match upkeep::decide(&self.world, node, &firsts, now) {
                 None => {}
-                Some(Step::Wait(why)) => drop(self.world.seen.upkeep_waits.insert(id, why)),
+                Some(Step::Wait(why)) => drop(waits.insert(node.id.clone(), why)),
                 Some(step) => {
-                    self.take_step(&id, step, now);
-                    return true;
+                    next = Some((node.id.clone(), step));
+                    break;
                 }
             }
         }
-        false
+        self.world.seen.upkeep_waits = waits;
+        next.map(|(id, step)| self.take_step(&id, step, now)).is_some()
     }
 
     /// When to look again, for the sake of its timeouts.

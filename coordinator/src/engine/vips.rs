@@ -6,7 +6,8 @@ use std::time::Duration;
 use muster_shared::names::Name;
 
 use super::{Engine, Refusal};
-use crate::plan::vip::roster::{self, own_address_among};
+use crate::plan::vip::roster;
+use crate::plan::vip::selection::own_address_among;
 use crate::plan::vip::{Definition, state};
 use crate::world::{Departed, EventKind, Node, Now, Revision, Roster};
 
@@ -24,12 +25,12 @@ impl Engine {
     pub(super) fn tend_rosters(&mut self, now: Now) -> bool {
         let wanted = self.world.goal().into_iter().flat_map(|(goal, _)| goal.fleet.vips.keys());
         let names: BTreeSet<_> = wanted.chain(self.world.rosters.keys()).cloned().collect();
-        let (mut waits, mut changed) = (BTreeMap::new(), false);
+        let (mut remarks, mut changed) = (roster::Remarks::default(), false);
         for name in names {
-            let roster = roster::decide(&self.world, &name, now, &mut waits);
+            let roster = roster::decide(&self.world, &name, now, &mut remarks);
             changed |= self.set_roster(&name, roster, now);
         }
-        self.world.seen.peer_waits = waits.into_iter().collect();
+        (self.world.seen.peer_waits, self.world.seen.peer_failures) = (remarks.waits, remarks.failures);
         changed
     }
 
@@ -46,7 +47,10 @@ impl Engine {
         if let Some(holder) = holder.and_then(|id| self.world.nodes.get(id)).map(|node| node.name.clone()) {
             self.world.record_of_vip(now, EventKind::Vrrp, name.as_str(), Some(&holder), &format!("holds VIP {name}"));
         }
-        self.renderer.observe_roster(name, new.as_ref());
+        self.renderer.observe_roster(
+            name,
+            new.as_ref().and_then(|roster| Some((roster, self.world.revisions.get(&roster.revision)?))),
+        );
         match new {
             Some(roster) => self.world.rosters.insert(name.clone(), roster),
             None => drop(self.world.rosters.remove(name)),
@@ -73,6 +77,7 @@ impl Engine {
             .map(|claim| claim.access.machine());
         for (name, mut roster) in (*self.world.rosters).clone() {
             let Some(peer) = roster.peers.extract_if(.., |peer| peer.node == node.id).next() else { continue };
+            roster.switcher.take_if(|switcher| *switcher == node.id);
             if peer.may_run() {
                 roster.departed.insert(0, Departed { address: peer.address, machine: machine.clone(), until });
                 roster.departed.truncate(MOST_DEPARTED);
@@ -123,7 +128,15 @@ impl Engine {
             let Definition { name, vip, .. } = definition;
             let refuse = |why: String| Err(Refusal::Conflict(format!("VIP {name}: {why}")));
             if let Some(clash) = own_address_among(world.nodes.values(), definition) {
-                return refuse(clash);
+                // What one node says of itself must not block every apply of a VIP that is in service.
+                if world
+                    .goal()
+                    .and_then(|(goal, _)| goal.fleet.vips.get(name))
+                    .is_none_or(|old| old.addresses != vip.addresses)
+                {
+                    return refuse(clash);
+                }
+                warnings.push(format!("VIP {name}: {clash}"));
             }
             let is_rival = |(other, roster): &(&Name, &Roster)| {
                 *other != name
@@ -142,13 +155,13 @@ impl Engine {
             if pool.len() == 1 && proposal.fleet.pools.get(&vip.pool).is_some_and(|pool| pool.size().is_none()) {
                 warnings.push(format!("pool {} has one node, so VIP {name} has no backup", vip.pool));
             }
-            if world
-                .rosters
-                .get(name)
-                .is_some_and(|roster| roster.peers.len() > 1 && roster.dialect != definition.dialect(roster))
-            {
+            if world.rosters.get(name).is_some_and(|roster| {
+                roster.peers.len() > 1
+                    && Definition::in_force(world, name, roster)
+                        .is_some_and(|old| old.dialect(roster) != definition.dialect(roster))
+            }) {
                 warnings.push(format!(
-                    "peers of VIP {name} with the old and the new settings cannot hear each other, so the backups stop until the holder has changed"
+                    "peers of VIP {name} with the old and the new settings cannot hear each other, so the backups stop for a few seconds, while the holder changes"
                 ));
             }
         }

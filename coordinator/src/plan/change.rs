@@ -55,9 +55,12 @@ impl Change {
         };
         let touched = || differences.values().flat_map(|(old, new)| [old, new]).flatten();
         let upgrades = upgrades(old, new, build);
+        // The roster brings that in, once the holder is on the revision. So getting there takes a wave.
+        let changes_dialect =
+            old.traffic.wanted.iter().any(|(vip, was)| new.traffic.wanted.get(vip).is_some_and(|is| is != was));
         Self {
             upgrades,
-            interrupts: touched().any(|resource| match resource {
+            interrupts: changes_dialect || touched().any(|resource| match resource {
                 Resource::File(file) => !file.triggers.is_empty(),
                 Resource::Held { .. } => false,
                 other => other.is_kept_on_machine(),
@@ -70,7 +73,7 @@ impl Change {
             can_be_watched: upgrades
                 || touched().any(|resource| matches!(resource, Resource::Keepalived(_) | Resource::Balancer(_)))
                 || new.resources.iter().any(|resource| matches!(resource, Resource::Check(_))),
-            keys: differences.keys().cloned().collect(),
+            keys: differences.keys().cloned().chain(changes_dialect.then(|| Resource::KEEPALIVED_KEY.to_owned())).collect(),
 plain_files: differences.iter().filter(|(_, (old, new))| old.iter().chain(new).all(|side| matches!(side, Resource::File(file) if file.triggers.is_empty()))).map(|(key, _)| key.clone()).collect(),
         }
     }

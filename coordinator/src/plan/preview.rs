@@ -244,7 +244,7 @@ impl Preview<'_> {
 
         renderer.observe_floating(&self.world.seen.floating);
         for (name, roster) in vip::selection::forecast(self.world, self.proposal, &after, self.now.wall) {
-            renderer.observe_roster(&name, Some(&roster));
+            renderer.observe_roster(&name, Some((&roster, self.proposal)));
         }
 
         let mut gathered = Gathered::default();

@@ -178,9 +178,10 @@ impl Renderer {
         pools
     }
 
-    pub fn observe_roster(&mut self, vip: &Name, roster: Option<&Roster>) {
+    /// The revision is the one whose dialect is in force.
+    pub fn observe_roster(&mut self, vip: &Name, roster: Option<(&Roster, &Revision)>) {
         match roster {
-            Some(roster) => self.vips.rosters.insert(vip.clone(), roster.clone()),
+            Some((roster, revision)) => self.vips.rosters.insert(vip.clone(), (roster.clone(), revision.clone())),
             None => self.vips.rosters.remove(vip),
         };
     }

@@ -83,7 +83,7 @@ fn board(world: &World, wave: &Wave, changes: &BTreeMap<NodeId, Change>, now: No
         if draining.is_none() && traveller.drains && !is_hurried && peers.missing_backup(node, |_| true).is_some() {
             return Decision::Disband;
         }
-        waiting = waiting.or(draining);
+        waiting = waiting.or(draining).or_else(|| peers.turn(node, |_| false, now));
     }
     waiting.map_or_else(
         || Decision::Begin(wave.clone()),

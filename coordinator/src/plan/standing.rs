@@ -244,6 +244,8 @@ fn connected(world: &World, node: &Node, presence: &Presence) -> (Stage, String)
         (if hold.failed { Stage::Failed } else { Stage::Working }, hold.reason.clone())
     } else if behind {
         (Stage::Queued, format!("on revision {}, waiting for its wave to revision {goal}", node.revision))
+    } else if let Some(failure) = world.seen.peer_failures.get(&node.id) {
+        (Stage::Failed, failure.clone())
     } else if let Some(wait) = world.seen.peer_waits.get(&node.id).filter(|_| !node.reports_only) {
         (Stage::Working, wait.clone())
     } else if let Some(wait) =

@@ -1,19 +1,19 @@
 //! One peer of a VIP at a time: backups first, and the holder only when a healthy backup is online.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use muster_shared::names::Name;
 use muster_shared::report::{CheckState, VrrpState};
 
 use super::standing;
+use super::vip::Definition;
 use super::wait::Wait;
-use crate::world::{Node, Now, Presence, World};
+use crate::world::{Node, Now, Presence, Roster, World};
 
-/// The nodes of each virtual address, online or not.
+/// Who shares a virtual address with whom, online or not.
 pub struct Peers<'a> {
     world: &'a World,
-    by_address: BTreeMap<IpAddr, Vec<&'a Node>>,
 }
 
 impl<'a> Peers<'a> {
@@ -21,17 +21,26 @@ impl<'a> Peers<'a> {
     pub const LONGEST_TURN: Duration = Duration::from_secs(600);
 
     pub fn new(world: &'a World) -> Self {
-        let mut by_address: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        // A node that nobody has approved must not hold others up by what it claims.
-        for node in world.nodes.values().filter(|node| node.approved) {
-            node.virtual_addresses.iter().for_each(|address| by_address.entry(*address).or_default().push(node));
-        }
-        Self { world, by_address }
+        Self { world }
+    }
+
+    /// A node must not hold others up, or pass for their backup, by what it claims: it has to be approved, and on the
+    /// roster if the address has one.
+    pub fn at(&self, address: &IpAddr) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let world = self.world;
+        let has_it = |(name, roster): &(&Name, &Roster)| {
+            Definition::in_force(world, name, roster)
+                .is_some_and(|vip| vip.addresses().iter().any(|net| net.addr() == *address))
+        };
+        let rosters: Vec<_> = world.rosters.iter().filter(has_it).map(|(_, roster)| roster).collect();
+        let claimants = world.seen.by_vip.get(address).into_iter().flatten().filter_map(|id| world.nodes.get(id));
+        claimants.filter(move |node| {
+            node.approved && (rosters.is_empty() || rosters.iter().any(|roster| roster.peer(&node.id).is_some()))
+        })
     }
 
     pub fn of(&self, node: &Node) -> impl Iterator<Item = &'a Node> {
-        let sharing = node.virtual_addresses.iter().filter_map(|address| self.by_address.get(address));
-        sharing.flatten().copied().filter(|peer| peer.id != node.id)
+        node.virtual_addresses.iter().flat_map(|address| self.at(address)).filter(|peer| peer.id != node.id)
     }
 
     /// Why it is not this node's turn. Peers that are `waiting` too go first if they hold fewer VIPs.
@@ -43,6 +52,7 @@ impl<'a> Peers<'a> {
             let is_unknown = peer.absence.is_none() && !self.world.seen.presence.contains_key(&peer.id);
             is_unknown
                 || self.world.is_in_wave(&peer.id)
+                || self.world.is_boarding(&peer.id)
                 || peer.upkeep.is_rebooting()
                 || standing::recent_activity(self.world, peer, Self::LONGEST_TURN, now).is_some()
                 || (waiting(peer) && standing::holdings(self.world, peer) < standing::holdings(self.world, node))
@@ -54,7 +64,7 @@ impl<'a> Peers<'a> {
     pub fn missing_backup(&self, node: &Node, count: impl Fn(&Node) -> bool) -> Option<Wait> {
         let own = self.world.seen.presence.get(&node.id)?;
         standing::held(self.world, node).flat_map(|vrrp| &vrrp.addresses).find_map(|vip| {
-            let peers = self.by_address.get(vip)?.iter().filter(|peer| peer.id != node.id && count(peer));
+            let peers = self.at(vip).filter(|peer| peer.id != node.id && count(peer));
             let mut presences = peers.map(|peer| self.world.seen.presence.get(&peer.id)).peekable();
             // A VIP with a single node has no backup to wait for.
             presences.peek()?;
@@ -69,8 +79,9 @@ fn can_take_over(peer: &Presence, vip: &IpAddr, holder: &Presence) -> bool {
     let (Some(peer), Some(holder)) = (&peer.status, &holder.status) else { return false };
     let fails_on_holder =
         |name| holder.checks.iter().any(|check| &check.name == name && check.state == CheckState::Failing);
-    peer.vrrp
-        .iter()
-        .any(|vrrp| vrrp.addresses.contains(vip) && matches!(vrrp.state, VrrpState::Backup | VrrpState::Master))
+    let is_troubled = holder.vrrp.iter().any(|vrrp| vrrp.addresses.contains(vip) && vrrp.problem.is_some());
+    let mut instances =
+        peer.vrrp.iter().filter(|vrrp| vrrp.addresses.contains(vip) && (vrrp.problem.is_none() || is_troubled));
+    instances.any(|vrrp| matches!(vrrp.state, VrrpState::Backup | VrrpState::Master))
         && peer.checks.iter().all(|check| check.state == CheckState::Passing || fails_on_holder(&check.name))
 }

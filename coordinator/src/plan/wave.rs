@@ -10,7 +10,7 @@ use super::render::pool_in;
 use super::rollout::Decision;
 use super::standing::{self, ProblemKind};
 use super::upkeep::drain;
-use super::vip::roster;
+use super::vip::handover;
 use super::vrrp::Peers;
 use super::wait::Wait;
 use crate::fleet::{Policy, Window};
@@ -116,7 +116,9 @@ impl<'a> Picker<'a> {
             (!unproved, troubled, standing::holdings(self.world, c.node), c.node.index, c.node.pool.clone())
         });
         let totals = self.lane_totals(&candidates);
-        let waiting: BTreeSet<_> = candidates.iter().map(|c| &c.node.id).collect();
+        // A node that waits for its VIP's next peers must not be waited for by them.
+        let waiting = candidates.iter().filter(|c| handover::hindrance(self.world, c.node).is_none());
+        let waiting: BTreeSet<_> = waiting.map(|c| &c.node.id).collect();
         let mut first_hindrance = None;
         let mut ready = Vec::new();
         for candidate in &candidates {
@@ -210,7 +212,7 @@ impl<'a> Picker<'a> {
         if let Some(wait) = self
             .peers
             .turn(node, |peer| waiting.contains(&peer.id), self.now)
-            .or_else(|| roster::hindrance(self.world, node))
+            .or_else(|| handover::hindrance(self.world, node))
         {
             return Some(wait);
         }

@@ -164,6 +164,10 @@ pub struct Seen {
     pub upkeep_waits: HashMap<NodeId, String>,
     /// Why a node has not started as the peer of a VIP yet.
     pub peer_waits: HashMap<NodeId, String>,
+    /// Why a peer has not changed to the settings of its revision, and will not.
+    pub peer_failures: HashMap<NodeId, String>,
+    /// The nodes whose keepalived has each address.
+    pub by_vip: BTreeMap<std::net::IpAddr, BTreeSet<NodeId>>,
     /// The addresses in the records of floating VIPs.
     pub floating: BTreeMap<Name, crate::providers::cloud::FloatingIp>,
     pub clouds: Clouds,
@@ -176,12 +180,20 @@ impl Seen {
     pub fn index(&mut self, old: Option<&Node>, new: Option<&Node>) {
         if let Some(old) = old {
             old.pool_names().for_each(|pool| _ = self.by_pool.entry(pool.clone()).or_default().remove(&old.id));
+            for address in &old.virtual_addresses {
+                if self.by_vip.get_mut(address).is_some_and(|nodes| nodes.remove(&old.id) && nodes.is_empty()) {
+                    self.by_vip.remove(address);
+                }
+            }
             if new.is_none_or(|new| new.upkeep.is_none()) {
                 self.in_upkeep.remove(&old.id);
             }
         }
         if let Some(new) = new {
             new.pool_names().for_each(|pool| _ = self.by_pool.entry(pool.clone()).or_default().insert(new.id.clone()));
+            new.virtual_addresses
+                .iter()
+                .for_each(|address| _ = self.by_vip.entry(*address).or_default().insert(new.id.clone()));
             if !new.upkeep.is_none() {
                 self.in_upkeep.entry(new.id.clone()).or_default();
             }

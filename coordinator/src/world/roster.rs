@@ -18,8 +18,12 @@ pub struct Roster {
     pub created_at: Timestamp,
     /// Used unless the fleet file gives one.
     pub router_id: u8,
-    /// Stands for the settings that peers must share to hear each other, as those that run have them.
-    pub dialect: Hash,
+    /// Whose dialect all peers speak, whichever revision each is on: the settings that they must share to hear each other.
+    pub revision: u64,
+    /// The peer that is changing to the dialect of its own revision. The others stop for that.
+    pub switcher: Option<NodeId>,
+    /// A revision whose dialect could not be brought in, and why.
+    pub refused: Option<(u64, String)>,
     /// In the order in which they take the VIP.
     pub peers: Vec<Peer>,
     pub departed: Vec<Departed>,
@@ -70,10 +74,9 @@ impl Roster {
         self.peers.iter().map(|peer| peer.address).chain(self.departed.iter().map(|gone| gone.address)).collect()
     }
 
-    /// Whether this peer may run with these settings. One that nobody runs beside may have any.
-    pub fn lets_run(&self, node: &NodeId, dialect: Hash) -> bool {
-        let is_alone = || self.peers.iter().all(|other| other.node == *node || !other.may_run());
-        self.peer(node).is_some_and(|peer| peer.phase == Phase::Active) && (dialect == self.dialect || is_alone())
+    /// Whether this peer is changing its dialect, and all the others have stopped.
+    pub fn is_switching(&self, node: &NodeId) -> bool {
+        self.switcher.as_ref() == Some(node) && self.peers.iter().all(|other| other.node == *node || !other.may_run())
     }
 }
 
@@ -88,6 +91,8 @@ impl Peer {
 pub struct Traffic {
     /// For each instance that the node is given: its dialect, and the peers that it lists.
     pub instances: BTreeMap<Name, (Hash, BTreeSet<IpAddr>)>,
+    /// The dialect that its revision gives each of them, which may not be in force yet.
+    pub wanted: BTreeMap<Name, Hash>,
     pub is_draining: bool,
     /// The backends that its balancer keeps new connections from.
     pub spared: BTreeSet<NodeId>,

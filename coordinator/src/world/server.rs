@@ -26,6 +26,12 @@ pub struct ServerRecord {
     pub since: Timestamp,
     /// An order may have gone through although no server is known. Set before each is sent.
     pub may_exist: bool,
+    /// It was ordered into an anti-affinity group.
+    pub is_apart: bool,
+    /// A listing has had it.
+    pub was_listed: bool,
+    /// Muster decided to delete it, rather than found it gone.
+    pub is_condemned: bool,
     /// Its node was removed by name.
     pub is_doomed: bool,
     /// Its place in the pool stays empty until the next apply.
@@ -84,8 +90,12 @@ pub struct FloatingRecord {
     /// It may be from an earlier source, until `is_current`.
     pub ip: Option<FloatingIp>,
     pub is_current: bool,
+    /// Muster created `ip` for this VIP, and so releases it.
+    pub is_its_own: bool,
     /// The accounts that may have addresses which were made for this VIP and are not in use. Set before each create.
     pub unswept: Vec<Account>,
+    /// Addresses with this VIP's label that are not Muster's to release: they were adopted, or there before.
+    pub spared: std::collections::BTreeSet<IpAddr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use muster_shared::names::{Name, NodeId};
 use muster_shared::text;
 
 use crate::engine::Engine;
-use crate::fleet::cloud::Account;
+use crate::fleet::cloud::{Account, Cloud};
 use crate::providers::cloud::{CloudError, FloatingIp, ProviderId, Server, ServerState};
 use crate::world::{Addresses, ConditionKind, EventKind, FloatingSource, Lifecycle, Now, ServerRecord};
 
@@ -101,12 +101,14 @@ impl Engine {
         dealings.calls.end(result.as_ref().err().cloned(), now.up);
         let Some(record) = self.world.servers.get(node) else { return };
         let is_waiting = record.lifecycle == Lifecycle::Requested;
+        // Hetzner's names are unique, so there the answer may be the server of an earlier order, with that order's token.
+        let may_be_second = was_in_doubt && record.account.cloud != Cloud::Hetzner;
         match result {
             Ok(server) if record.id.as_ref().is_none_or(|id| *id == server.id) => {
                 // Should the server of an earlier order turn up, it must not take this one's place in the fleet.
                 self.world
                     .tokens
-                    .remove_where(|hash, other| other.node.as_ref() == Some(node) && *hash != token && was_in_doubt);
+                    .remove_where(|hash, other| other.node.as_ref() == Some(node) && *hash != token && may_be_second);
                 self.observe(&server, now);
             }
             Ok(_) => drop(self.world.tokens.remove(&token)),
@@ -174,7 +176,10 @@ impl Engine {
             let best = candidates
                 .filter(|server| recorded.is_none() || Some(&server.id) == recorded.as_ref() || has_joined(server));
             match best.max_by_key(|server| (has_joined(server), Some(&server.id) == recorded.as_ref())) {
-                Some(server) => self.observe(server, now),
+                Some(server) => {
+                    self.observe(server, now);
+                    self.world.servers.update(&node, |record| record.was_listed = true);
+                }
                 None => {
                     self.dealings(&node).misses += 1;
                     self.world.servers.update(&node, |record| {
@@ -198,7 +203,7 @@ impl Engine {
         let watch = clouds.watches.entry(key).or_default();
         (watch.servers, watch.listed_at) = (servers, Some(began));
         if let Some(addresses) = addresses {
-            (watch.addresses, watch.addresses_listed_at) = (addresses, Some(began));
+            watch.addresses = addresses;
         }
     }
 

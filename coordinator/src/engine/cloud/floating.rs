@@ -3,7 +3,7 @@
 use muster_shared::names::Name;
 
 use super::Call;
-use crate::engine::Engine;
+use crate::engine::{Engine, Refusal};
 use crate::fleet::Fleet;
 use crate::fleet::cloud::Account;
 use crate::plan::cloud::floating::{self, Step};
@@ -18,15 +18,60 @@ impl FloatingRecord {
 
     /// Gives up its source, and what was made there unless a VIP still uses that.
     fn leave_source(&mut self) {
-        self.source.take().into_iter().for_each(|source| self.sweep_later(&source.account));
+        match self.source.take() {
+            // What it adopted stays. But what was made for it and then named is still its own.
+            Some(source) if source.adopt.is_some() && !self.is_its_own => {
+                self.spared.extend(self.ip.as_ref().map(|ip| ip.address))
+            }
+            Some(source) => self.sweep_later(&source.account),
+            None => {}
+        }
         self.is_current = false;
     }
 }
 
 impl Engine {
+    /// An address cannot follow its VIP to another cloud, where the peers arrive one by one.
+    pub(in crate::engine) fn check_floating_ips(&self, fleet: &Fleet) -> Result<(), Refusal> {
+        for (vip, record) in self.world.floating.iter().filter(|(_, record)| record.ip.is_some()) {
+            if record
+                .source
+                .as_ref()
+                .zip(floating::source(fleet, vip))
+                .is_some_and(|(old, new)| !old.account.is_same_cloud(&new.account))
+            {
+                return Err(Refusal::Conflict(format!(
+                    "the floating IP of VIP {vip} cannot move to another cloud; add a second VIP in a new pool there, and remove this one afterwards"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn want_floating_ips(&mut self, fleet: &Fleet) {
+        // The file may have what the calls were lacking, such as another token.
+        let renew = |old: &mut Account| {
+            let mut accounts = fleet.cloud_pools().map(|(_, pool)| &pool.account);
+            accounts
+                .find(|new| new.name == old.name && new.is_same_cloud(old))
+                .into_iter()
+                .for_each(|new| *old = new.clone());
+        };
+        self.world.floating.update_where(
+            |_| true,
+            |record| {
+                record.source.iter_mut().map(|source| &mut source.account).chain(&mut record.unswept).for_each(renew)
+            },
+        );
         for (vip, source) in fleet.vips.keys().filter_map(|vip| Some((vip, floating::source(fleet, vip)?))) {
-            let blank = FloatingRecord { source: None, ip: None, is_current: false, unswept: Vec::new() };
+            let blank = FloatingRecord {
+                source: None,
+                ip: None,
+                is_current: false,
+                unswept: Vec::new(),
+                spared: Default::default(),
+                is_its_own: false,
+            };
             let mut record = self.world.floating.get(vip).cloned().unwrap_or(blank);
             if record.source.as_ref().is_some_and(|old| !old.gives_same_address(&source)) {
                 record.leave_source();
@@ -50,14 +95,23 @@ impl Engine {
     pub(super) fn take_floating_step(&mut self, vip: &Name, step: Step) {
         let (account, call) = match step {
             Step::Acquire(source) => {
-                self.world.floating.update(vip, |record| record.sweep_later(&source.account));
+                if source.adopt.is_none() {
+                    self.world.floating.update(vip, |record| record.sweep_later(&source.account));
+                }
                 (source.account.clone(), Call::Acquire(vip.clone(), source))
             }
             Step::Sweep(account) => (
                 account,
                 Call::Sweep {
                     vip: vip.clone(),
-                    keep: self.world.seen.floating.values().map(|ip| ip.address).collect(),
+                    keep: self
+                        .world
+                        .seen
+                        .floating
+                        .values()
+                        .map(|ip| ip.address)
+                        .chain(self.world.floating.values().flat_map(|record| record.spared.clone()))
+                        .collect(),
                 },
             ),
             Step::Retire => {
@@ -113,7 +167,16 @@ impl Engine {
                 None,
                 &format!("VIP {vip} has the floating IP {}", ip.address),
             );
-            self.world.floating.update(vip, |record| (record.ip, record.is_current) = (Some(ip), true));
+            // Once another VIP has adopted an address, the one that it was made for has no say over it.
+            self.world.floating.update_where(|_| source.adopt.is_some(), |record| _ = record.spared.insert(ip.address));
+            self.world.floating.update(vip, |record| {
+                let is_kept = record.is_its_own && record.ip.as_ref().is_some_and(|old| old.address == ip.address);
+                record.is_its_own = is_kept || source.adopt.is_none();
+                if record.is_its_own {
+                    record.spared.remove(&ip.address);
+                }
+                (record.ip, record.is_current) = (Some(ip), true);
+            });
             self.follow_floating_ips();
         }
     }

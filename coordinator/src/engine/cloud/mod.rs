@@ -112,6 +112,7 @@ impl Engine {
                     "its server was deleted, and not by Muster",
                 );
                 self.dismiss(node, false, false, now);
+                self.enter(&id, Lifecycle::Deleted, "", now, |server| server.is_condemned = false);
             }
             Step::Replace(id) => {
                 let replacement = Replacement { after_serial: self.world.control.last_serial, by_name: false };
@@ -194,16 +195,19 @@ impl Engine {
         let living = self
             .world
             .servers
-            .values()
-            .filter(|server| server.lifecycle != Lifecycle::Deleted && server.account.key() == key);
-        let (is_busy, expected) = (
-            living.clone().any(|server| server.lifecycle == Lifecycle::Requested),
-            living.filter_map(|server| server.id.clone()).collect(),
-        );
+            .iter()
+            .filter(|(_, server)| server.lifecycle != Lifecycle::Deleted && server.account.key() == key);
+        let is_busy = living.clone().any(|(_, server)| server.lifecycle == Lifecycle::Requested);
+        // One that has been asked for in vain a few times is left to the listings, which cost far less.
+        let is_worth_asking =
+            |node| self.world.seen.clouds.servers.get(node).is_none_or(|dealings| dealings.misses < 3);
+        let expected =
+            living.filter(|(node, _)| is_worth_asking(*node)).filter_map(|(_, server)| server.id.clone()).collect();
         let watch = self.world.seen.clouds.watches.entry(key).or_default();
         let with_addresses = watch.addresses_listed_at.is_none_or(|at| at + account.poll_interval * CALM <= now.up);
         let tidy = !is_busy && std::mem::take(&mut watch.is_untidy);
         watch.calls.underway = true;
+        watch.addresses_listed_at = if with_addresses { Some(now.up) } else { watch.addresses_listed_at };
         self.call(account, Call::List { expected, with_addresses, tidy, began: now.up });
     }
 
@@ -222,6 +226,9 @@ impl Engine {
             lifecycle: Lifecycle::Requested,
             since: now.wall,
             may_exist: false,
+            is_apart: false,
+            was_listed: false,
+            is_condemned: false,
             is_doomed: false,
             holds_place: false,
             conditions: Vec::new(),
@@ -238,7 +245,7 @@ impl Engine {
             return;
         };
         let Some(pool) = fleet.pools.get(&node.pool).and_then(|pool| pool.cloud.clone()) else { return };
-        let apart = fleet.vips.values().any(|vip| vip.pool == node.pool) && pool.size > pool.zones.len();
+        let apart = fleet.vips.values().any(|vip| vip.pool == node.pool);
         // The installed binary stays there as the launcher, so a proved one is preferred.
         let revisions = [self.world.control.pools_from, self.world.control.stable]
             .into_iter()
@@ -270,7 +277,7 @@ impl Engine {
         match own.and_then(|own| Ok((own, self.issue(token).map_err(|error| error.to_string())?))) {
             Ok((own, secret)) => {
                 self.world.servers.update(id, |server| {
-                    (server.may_exist, server.shape) = (true, pool.shape.clone());
+                    (server.may_exist, server.is_apart, server.shape) = (true, apart, pool.shape.clone());
                     server.note(ConditionKind::Created, false, "ordered", "it has been ordered", now.wall);
                 });
                 let dealings = self.dealings(id);
@@ -297,6 +304,7 @@ impl Engine {
             self.world.machines.remove(&machine);
             self.world.seen.visits.remove(&machine);
         }
+        self.world.servers.update(id, |server| server.is_condemned = true);
         let lifecycle = if has_served { Lifecycle::ShuttingDown } else { Lifecycle::Deleting };
         self.enter(id, lifecycle, "", now, |server| {
             server.note(ConditionKind::Ready, false, "removed", &format!("{name} has left"), now.wall)
@@ -372,9 +380,7 @@ impl Engine {
                     .chain(namesakes)
                     .map(|pool| &pool.account)
                     .find(|account| account.is_same_cloud(&server.account));
-                if let Some(account) = account.filter(|account| {
-                    account.name == server.account.name || account.credentials == server.account.credentials
-                }) {
+                if let Some(account) = account {
                     server.account = account.clone();
                 }
             });

@@ -220,3 +220,54 @@ fn a_floating_ip_goes_to_its_peers_with_the_token_survives_a_rename_and_is_relea
         sim.trail()
     );
 }
+
+#[test]
+fn a_server_that_was_missed_and_is_there_after_all_is_deleted_or_shown_and_never_lost() {
+    let mut sim = grown(2, "");
+    let hidden = std::mem::take(&mut sim.cloud.servers);
+    destroy(&mut sim, &fleet(1, "old", ""));
+    sim.puppet("web-1").powered = false;
+    sim.advance(100);
+    sim.cloud.servers.extend(hidden);
+    sim.advance(100);
+    assert_eq!(sim.cloud.servers.len(), 2, "the one that was to go, went\n{}", sim.trail());
+    assert!(crate::api::clouds::problems(&sim.engine.world)[0].starts_with("leftover at sky: server hcloud://"));
+}
+
+#[test]
+fn protect_calls_off_a_rolling_replacement_and_a_sold_out_zone_can_be_left() {
+    let mut sim = grown(1, "");
+    destroy(&mut sim, &fleet(1, "new", ""));
+    sim.advance(5);
+    destroy(&mut sim, &fleet(1, "new", "protect = true"));
+    sim.advance(200);
+    assert!(matches!(&sim.cloud.servers[..], [only] if only.image == "old"), "{}", sim.trail());
+
+    let only_in = |zone: &str| fleet(2, "old", "").replace("'nbg1', 'fsn1', 'hel1'", zone);
+    sim.cloud.create_errors = vec![CloudError::Passing { why: "sold out".into(), retry_after: None }; 3];
+    sim.apply(&only_in("'ash'"));
+    sim.advance(10);
+    sim.apply(&only_in("'hil'"));
+    sim.until("two", |sim| ready(sim) == 2);
+    assert_eq!(zones(&sim)[1].1, "hil");
+}
+
+#[test]
+fn an_address_that_another_vip_has_adopted_is_never_released() {
+    let vip =
+        |name: &str, more: &str| fleet(2, "old", &format!("[vips.{name}]\npool = 'web'\nkind = 'floating'\n{more}"));
+    let mut sim = sim();
+    sim.apply(&vip("front", ""));
+    sim.advance(100);
+    let address = sim.cloud.addresses[0].address;
+    for next in [
+        vip("edge", &format!("adopt = '{address}'")),
+        fleet(2, "old", ""),
+        vip("front", "adopt = 'other'"),
+        fleet(2, "old", ""),
+    ] {
+        sim.apply(&next);
+        sim.advance(100);
+        assert!(sim.cloud.addresses.iter().any(|ip| ip.address == address), "{}", sim.trail());
+    }
+}

@@ -256,3 +256,15 @@ fn a_cloud_machine_whose_image_runs_no_user_data_gets_its_agent_over_ssh() {
     sim.until("its end", |sim| sim.cloud.servers.is_empty());
     assert!(sim.jobs.is_empty() && sim.engine.world.machines.is_empty(), "its address will be another machine's");
 }
+
+#[test]
+fn a_holder_stays_until_a_pool_of_all_new_machines_can_take_the_vip() {
+    let mut sim = Sim::new();
+    sim.apply(&with_vip(2));
+    (0..3).for_each(|_| finish_all(&mut sim));
+    sim.apply(&with_vip(2).replace(r#"["a", "b", "c"]"#, r#"["d", "e"]"#));
+    sim.advance(300);
+    assert_eq!(sim.holders_of("front").len(), 1, "{}", sim.trail());
+    hold_on(&mut sim);
+    assert!(claims(&sim).iter().all(|claim| claim.ends_with(['d', 'e'])), "{}", sim.trail());
+}

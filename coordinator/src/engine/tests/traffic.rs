@@ -24,6 +24,7 @@ pub struct Balancer {
 pub struct Instance {
     addresses: Vec<IpAddr>,
     dialect: Hash,
+    router_id: u8,
     pub lists: BTreeSet<IpAddr>,
     pub is_master: bool,
     is_preferred: bool,
@@ -38,9 +39,29 @@ impl Balancer {
                 Resource::Balancer(spec) => self.spared = spec.draining.clone(),
                 Resource::Vip(spec) => {
                     let (dialect, lists) = state.traffic.instances[&spec.name].clone();
-                    let is_master = before.get(spec.name.as_str()).is_some_and(|old| old.is_master);
-                    let instance =
-                        Instance { addresses: spec.addresses.clone(), dialect, lists, is_master, is_preferred: false };
+                    let is_master = before.values().any(|old| old.addresses == spec.addresses && old.is_master);
+                    let mut configs = state.resources.iter().filter_map(|other| {
+                        if let Resource::Keepalived(spec) = other { spec.generated.as_ref() } else { None }
+                    });
+                    let (_, own) =
+                        configs.next().unwrap().split_once(&format!("vrrp_instance {} ", spec.name)).unwrap();
+                    let router_id = own
+                        .split_once("virtual_router_id ")
+                        .unwrap()
+                        .1
+                        .split_whitespace()
+                        .next()
+                        .unwrap()
+                        .parse()
+                        .unwrap();
+                    let instance = Instance {
+                        router_id,
+                        addresses: spec.addresses.clone(),
+                        dialect,
+                        lists,
+                        is_master,
+                        is_preferred: false,
+                    };
                     self.instances.insert(spec.name.to_string(), instance);
                 }
                 _ => {}
@@ -51,7 +72,7 @@ impl Balancer {
     pub fn report(&self, status: &mut Status) {
         status.vrrp.extend(self.instances.iter().map(|(name, instance)| VrrpStatus {
             instance: name.clone(),
-            router_id: None,
+            router_id: Some(instance.router_id),
             addresses: instance.addresses.clone(),
             state: if instance.is_master { VrrpState::Master } else { VrrpState::Backup },
             drainable: true,
@@ -72,7 +93,7 @@ impl Balancer {
 impl Sim {
     /// Gives each VIP to the best of the peers that run it, and fails if any two of them could not hear each other.
     pub fn elect(&mut self) {
-        let mut peers: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        let mut by_address: BTreeMap<IpAddr, Vec<(usize, String)>> = BTreeMap::new();
         for (at, puppet) in self.puppets.iter_mut().enumerate() {
             for (name, instance) in &mut puppet.balancer.instances {
                 let roster = self.engine.world.rosters.get(name.as_str());
@@ -81,24 +102,24 @@ impl Sim {
                 if puppet.balancer.is_cut_off {
                     instance.is_master = true;
                 } else if puppet.powered {
-                    peers.entry(name.clone()).or_default().push(at);
+                    by_address.entry(instance.addresses[0]).or_default().push((at, name.clone()));
                 }
             }
         }
-        for (name, peers) in peers {
-            let instance = |at: &usize| &self.puppets[*at].balancer.instances[&name];
+        for (address, peers) in by_address {
+            let instance = |(at, name): &(usize, String)| &self.puppets[*at].balancer.instances[name];
             for (speaker, listener) in peers.iter().flat_map(|one| peers.iter().map(move |other| (one, other))) {
                 let hears = instance(speaker).dialect == instance(listener).dialect
-                    && instance(speaker).lists.contains(&[10, 0, 0, *listener as u8 + 1].into());
-                assert!(hears, "VIP {name}: puppet {listener} does not hear puppet {speaker}\n{}", self.trail());
+                    && instance(speaker).lists.contains(&[10, 0, 0, listener.0 as u8 + 1].into());
+                assert!(hears, "VIP {address}: {listener:?} does not hear {speaker:?}\n{}", self.trail());
             }
-            let merit = |at: &&usize| {
-                (!self.puppets[**at].balancer.is_draining, instance(at).is_preferred, instance(at).is_master)
+            let merit = |peer: &&(usize, String)| {
+                (!self.puppets[peer.0].balancer.is_draining, instance(peer).is_preferred, instance(peer).is_master)
             };
-            let best = *peers.iter().rev().max_by_key(merit).unwrap();
-            peers
-                .iter()
-                .for_each(|at| self.puppets[*at].balancer.instances.get_mut(&name).unwrap().is_master = *at == best);
+            let best = peers.iter().rev().max_by_key(merit).unwrap().0;
+            peers.iter().for_each(|(at, name)| {
+                self.puppets[*at].balancer.instances.get_mut(name).unwrap().is_master = *at == best
+            });
         }
     }
 

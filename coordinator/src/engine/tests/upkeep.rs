@@ -131,3 +131,32 @@ fn nodes_that_leave_are_drained_and_stop_before_they_are_dismissed() {
     assert!(sim.puppets.iter().all(|puppet| puppet.dismissed.is_some() && puppet.balancer.instances.is_empty()));
     assert_eq!(sim.trail().matches("is drained before it leaves").count(), 4);
 }
+
+#[test]
+fn a_holder_is_not_rebooted_if_its_backup_dies_during_the_drain() {
+    let mut sim = Sim::converged(SERVICE, &[("lb", 2)]);
+    let holder = [sim.node("lb-1").id.clone()];
+    sim.act(|engine, now| engine.reboot(&holder, &author(), now)).unwrap();
+    sim.puppet("lb-2").powered = false;
+    sim.advance(1000);
+    assert!(sim.puppet("lb-1").boots == 0 && sim.engine.world.seen.in_upkeep.is_empty(), "{}", sim.trail());
+}
+
+#[test]
+fn a_holder_whose_restart_waits_for_a_backup_still_gets_its_backends_and_its_peers() {
+    let fleet = format!(
+        "{SERVICE}[[files]]\npools = ['lb']\npath = '/etc/app'\ntemplate = 't'\nrestart = 'app'\n--- t\n{{{{ pools.web | length }}}}"
+    );
+    let mut sim = Sim::converged(&fleet, &[("lb", 2), ("web", 1)]);
+    sim.puppet("lb-2").powered = false;
+    sim.advance(5);
+    sim.join("web", "x86_64");
+    sim.advance(30);
+    assert!(drain(&mut sim, "web-1") < 5 && is_spared(&sim, 2));
+    assert_eq!(sim.puppet("lb-1").app, "1");
+    sim.restart();
+    sim.advance(60);
+    assert_eq!(sim.puppet("lb-1").app, "1");
+    sim.puppet("lb-2").powered = true;
+    sim.until("its restart", |sim| sim.names(|puppet| puppet.app == "2").len() == 2);
+}

@@ -126,3 +126,52 @@ fn a_vip_cannot_be_the_address_of_a_node_that_joined_with_a_token() {
     let refusal = sim.submit(proposal, None, false, false).unwrap_err().to_string();
     assert_eq!(refusal, "VIP front: 10.0.0.2 is the own address of lb-2");
 }
+
+#[test]
+fn vips_that_are_held_by_different_peers_change_their_settings_together() {
+    let fleet = |more: &str| format!("{FRONT}{more}\n[vips.b]\npool = 'lb'\naddress = '10.0.0.101/24'\n{more}");
+    let mut sim = Sim::converged(&fleet(""), &[("lb", 2)]);
+    let holders = (sim.holders_of("front"), sim.holders_of("b"));
+    assert_ne!(holders.0, holders.1);
+    let revision = sim.apply(&fleet("advert_interval = '20ms'"));
+    for _ in 0..100 {
+        sim.advance(1);
+        assert_eq!((sim.holders_of("front"), sim.holders_of("b")), holders, "{}", sim.trail());
+    }
+    assert!(sim.engine.world.rosters.values().all(|roster| roster.revision == revision), "{}", sim.trail());
+    assert_eq!((sim.peers_of("front").len(), sim.peers_of("b").len()), (2, 2));
+}
+
+#[test]
+fn new_settings_wait_for_a_backup_that_is_offline_and_for_a_thaw() {
+    let mut sim = Sim::converged(FRONT, &[("lb", 3)]);
+    let before = sim.engine.world.rosters["front"].revision;
+    sim.act(|engine, now| engine.set_frozen(true, &author(), now));
+    sim.apply(&format!("{FRONT}router_id = 7"));
+    sim.advance(60);
+    sim.puppet("lb-3").powered = false;
+    sim.advance(5);
+    sim.act(|engine, now| engine.set_frozen(false, &author(), now));
+    sim.advance(100);
+    assert_eq!((sim.engine.world.rosters["front"].revision, sim.peers_of("front").len()), (before, 3));
+    assert_eq!(sim.standing("lb-1").reason, "changing the settings of VIP front: lb-3 cannot take part");
+    sim.puppet("lb-3").powered = true;
+    sim.until("the change", |sim| sim.engine.world.rosters["front"].router_id == 7);
+}
+
+#[test]
+fn a_renamed_vip_stays_on_its_holder_even_while_the_rollout_is_paused() {
+    let mut sim = Sim::converged(FRONT, &[("lb", 3)]);
+    sim.apply(&FRONT.replace("front", "edge"));
+    sim.advance(3);
+    sim.act(|engine, now| engine.pause(&author(), now)).unwrap();
+    sim.advance(100);
+    sim.act(|engine, now| engine.resume(&author(), now)).unwrap();
+    sim.advance(100);
+    assert_eq!(
+        (sim.holders_of("edge"), sim.engine.world.rosters.len()),
+        (vec!["lb-1".to_owned()], 1),
+        "{}",
+        sim.trail()
+    );
+}

@@ -43,8 +43,11 @@ pub fn decide(world: &World, now: Now, steps: &mut Steps) {
             .into_iter()
             .flat_map(|roster| &roster.peers)
             .filter_map(|peer| Some(world.nodes.get(&peer.node)?.revision));
-        let mut revisions =
-            [world.control.pools_from].into_iter().chain(world.goal().map(|(goal, _)| goal.number)).chain(of_peers);
+        let mut revisions = [world.control.pools_from]
+            .into_iter()
+            .chain(world.goal().map(|(goal, _)| goal.number))
+            .chain(of_peers)
+            .chain(world.rosters.get(vip).map(|roster| roster.revision));
         match (&record.source, record.unswept.first()) {
             _ if is_frozen || calls.is_some_and(|calls| calls.underway) => {}
             (Some(_), _) if !revisions.any(|number| has_it(&number)) => steps.now.push(step(Step::Retire)),

@@ -21,7 +21,7 @@ pub struct Survey<'a> {
     listed: BTreeMap<&'a ProviderId, &'a Server>,
     /// The names of servers on their way out, which a cloud may not give twice.
     fading: BTreeSet<&'a str>,
-    /// How many more orders each provider may be sent now.
+    /// How many more orders each pool may send now.
     room: BTreeMap<&'a Name, usize>,
     most_orders: usize,
     has_failed: BTreeMap<&'a Name, bool>,
@@ -37,7 +37,7 @@ impl<'a> Survey<'a> {
         for (id, server) in world.servers.iter().filter(|(_, server)| server.lifecycle == Lifecycle::Requested) {
             if clouds.servers.get(id).is_some_and(|dealings| dealings.calls.underway || dealings.calls.error.is_some())
             {
-                let room = room.entry(&server.account.name).or_insert(most_orders);
+                let room = room.entry(&server.pool).or_insert(most_orders);
                 *room = room.saturating_sub(1);
             }
         }
@@ -53,6 +53,8 @@ impl<'a> Survey<'a> {
         let dealings = self.world.seen.clouds.servers.get(id).unwrap_or(&unknown);
         let state = server.id.as_ref().and_then(|id| self.listed.get(id)).map(|listed| &listed.state);
         let is_gone = match server.id {
+            // A cloud may not know its own new server for a while.
+            Some(_) if !server.was_listed => dealings.misses >= MISSES,
             Some(_) => dealings.misses > 0 || state == Some(&ServerState::Deleting),
             None => !server.may_exist || dealings.misses >= MISSES,
         };
@@ -107,7 +109,7 @@ impl<'a> Survey<'a> {
     fn order(&mut self, node: &'a Node, server: &'a ServerRecord, dealings: &Dealings, steps: &mut Steps) {
         let has_failed =
             *self.has_failed.entry(&node.pool).or_insert_with(|| size::failure(self.world, &node.pool).is_some());
-        let room = self.room.entry(&server.account.name).or_insert(self.most_orders);
+        let room = self.room.entry(&server.pool).or_insert(self.most_orders);
         // One that is being tried again has its place already, so that an outage is met with few calls.
         let is_retry = dealings.calls.error.is_some();
         if has_failed

@@ -74,8 +74,11 @@ impl Steps {
 
 /// The accounts that have, or are to have, something of this fleet's.
 pub fn accounts(world: &World) -> BTreeMap<AccountKey, &Account> {
-    let of_servers =
-        world.servers.values().filter(|server| server.lifecycle != Lifecycle::Deleted).map(|server| &server.account);
+    let of_servers = world
+        .servers
+        .values()
+        .filter(|server| server.is_real() && world.sealed(&server.account.credentials).is_some())
+        .map(|server| &server.account);
     let of_pools = world.fleet().into_iter().flat_map(|fleet| fleet.cloud_pools()).map(|(_, pool)| &pool.account);
     let mut all: Vec<_> = of_servers.chain(of_pools).collect();
     all.dedup();
@@ -99,7 +102,11 @@ pub fn decide(world: &World, now: Now) -> Steps {
     floating::decide(world, now, &mut steps);
     for (key, account) in accounts(world) {
         let watch = world.seen.clouds.watches.get(&key);
-        for server in watch.iter().flat_map(|watch| &watch.servers).filter(|server| is_duplicate(world, server)) {
+        for server in watch
+            .iter()
+            .flat_map(|watch| &watch.servers)
+            .filter(|server| is_duplicate(world, server, watch.and_then(|watch| watch.listed_at)))
+        {
             let calls = world.seen.clouds.duplicates.get(&server.id);
             // One whose deletion was accepted is still in the listing from before.
             if calls
@@ -139,13 +146,24 @@ fn is_lively(world: &World, id: &NodeId, server: &ServerRecord, now: Now) -> boo
     }
 }
 
-/// A server for an intent that has, or had, another.
-fn is_duplicate(world: &World, server: &Server) -> bool {
-    let record = world.servers.get(&server.node).filter(|_| server.state != ServerState::Deleting);
-    record.is_some_and(|record| match &record.id {
-        Some(id) => *id != server.id,
-        None => record.lifecycle == Lifecycle::Deleted,
-    })
+/// A second server for one intent, or one that is still there after Muster has deleted it.
+fn is_duplicate(world: &World, server: &Server, listed_at: Option<Duration>) -> bool {
+    let Some(record) = world.servers.get(&server.node).filter(|_| server.state != ServerState::Deleting) else {
+        return false;
+    };
+    // Which of two to keep is decided on a listing from after the last order, and by whose agent has joined.
+    let dealings = world.seen.clouds.servers.get(&server.node);
+    let is_fresh = dealings.is_none_or(|dealings| !dealings.calls.underway && dealings.calls.ended_at <= listed_at);
+    let is_joining = world.nodes.get(&server.node).is_some_and(|node| node.key.is_some() && node.facts.is_none());
+    let is_surplus = match &record.id {
+        Some(id) if *id != server.id => true,
+        _ => {
+            record.lifecycle == Lifecycle::Deleted
+                && record.is_condemned
+                && dealings.is_none_or(|dealings| Some(dealings.step_began) < listed_at)
+        }
+    };
+    is_surplus && is_fresh && !is_joining
 }
 
 fn fill_pools(world: &World, steps: &mut Steps) {
@@ -173,8 +191,10 @@ fn fill_pools(world: &World, steps: &mut Steps) {
 /// What carries this fleet's marker and is in none of its records. It is shown, and left alone.
 pub fn leftovers<'a>(world: &'a World, account: &AccountKey) -> (Vec<&'a Server>, Vec<&'a FloatingIp>) {
     let Some(watch) = world.seen.clouds.watches.get(account) else { return Default::default() };
-    let is_stray =
-        |server: &&Server| server.state != ServerState::Deleting && !world.servers.contains_key(&server.node);
+    let is_written_off = |record: &ServerRecord| record.lifecycle == Lifecycle::Deleted && !record.is_condemned;
+    let is_stray = |server: &&Server| {
+        server.state != ServerState::Deleting && world.servers.get(&server.node).is_none_or(is_written_off)
+    };
     let is_unused = |ip: &&FloatingIp| {
         !world.seen.floating.values().any(|used| used.address == ip.address)
             && ip

@@ -24,6 +24,16 @@ pub fn changes(
     let mut serial = after.iter().map(|node| node.serial).fold(world.control.last_serial, u64::max);
     for (name, pool) in fleet.cloud_pools() {
         changes.extend(replacements(world, fleet, name, pool, after, warnings));
+        let unguarded = after
+            .iter()
+            .filter(|node| node.pool == *name)
+            .filter(|node| world.servers.get(&node.id).is_some_and(|server| !server.is_apart));
+        let crowded = size::in_zones(unguarded).into_iter().find(|(_, count)| *count > 1);
+        if let Some((zone, _)) =
+            crowded.filter(|_| pool.shape.group.is_none() && fleet.vips.values().any(|vip| vip.pool == *name))
+        {
+            warnings.push(format!("pool {name} has machines in {zone} that were made before it had a VIP, and may share a host; `muster node replace` makes them anew"));
+        }
         let mut in_zones = size::in_zones(after.iter().filter(|node| node.pool == *name));
         for _ in in_zones.values().sum()..pool.size {
             serial += 1;
@@ -120,7 +130,7 @@ fn addresses(world: &World, fleet: &Fleet) -> Vec<PlannedChange> {
         if floating::source(fleet, vip).is_none_or(|new| !new.gives_same_address(old)) {
             let address =
                 record.ip.as_ref().map_or("the address, if it has been made,".to_owned(), |ip| ip.address.to_string());
-            let is_ours = record.ip.as_ref().map_or(old.adopt.is_none(), |ip| ip.made_for.as_ref() == Some(vip));
+            let is_ours = record.is_its_own || old.adopt.is_none();
             changes.push(match is_ours && !is_adopted(address.clone()) {
                 true => PlannedChange {
                     destroys: true,

@@ -27,14 +27,22 @@ pub fn zone_for<'a>(name: &Hostname, pool: &'a CloudPool, in_zones: &BTreeMap<Na
 /// Marks the cloud nodes that `fleet` has no room or no use for.
 pub fn reshape(world: &World, fleet: &Fleet, nodes: &mut BTreeMap<NodeId, Node>) {
     let mut pools: BTreeMap<Name, Vec<&mut Node>> = BTreeMap::new();
+    // Where a replacement is called off, its successor is the one too many.
+    let mut spared = BTreeMap::new();
     for node in nodes.values_mut() {
         let Some(server) = world.servers.get(&node.id) else { continue };
         let pool = fleet.pools.get(&node.pool).and_then(|pool| pool.cloud.as_ref());
         let is_outdated = pool.is_none_or(|pool| server.is_outdated(pool));
         // An apply is the word to try again, and what never became a node needs no successor first.
-        let is_stillborn = server.lifecycle == Lifecycle::Failed || (is_outdated && node.key.is_none());
+        let is_misplaced = !server.is_real() && pool.is_some_and(|pool| !pool.zones.contains(&server.zone));
+        let is_stillborn = server.lifecycle == Lifecycle::Failed || is_misplaced || (is_outdated && node.key.is_none());
         node.leaving |= pool.is_none() || server.is_doomed || is_stillborn;
-        node.upkeep.replacement.take_if(|replacement| !replacement.by_name && !is_outdated && !node.leaving);
+        let is_protected = fleet.pools.get(&node.pool).is_some_and(|pool| pool.protect);
+        let called_off = node
+            .upkeep
+            .replacement
+            .take_if(|replacement| !replacement.by_name && (!is_outdated || is_protected) && !node.leaving);
+        spared.extend(called_off.map(|replacement| (node.pool.clone(), replacement.after_serial)));
         if node.counts() {
             pools.entry(node.pool.clone()).or_default().push(node);
         }
@@ -46,7 +54,13 @@ pub fn reshape(world: &World, fleet: &Fleet, nodes: &mut BTreeMap<NodeId, Node>)
             let spare = staying.iter().enumerate().max_by_key(|(_, node)| {
                 let is_outdated = world.servers.get(&node.id).is_some_and(|server| server.is_outdated(pool));
                 let crowding = node.zone().map(|zone| (!pool.zones.contains(zone), counts.get(zone).copied()));
-                (node.key.is_none(), is_outdated, crowding, node.index)
+                (
+                    spared.get(name).is_some_and(|serial| node.serial > *serial),
+                    node.key.is_none(),
+                    is_outdated,
+                    crowding,
+                    node.index,
+                )
             });
             let Some((at, _)) = spare else { break };
             let node = staying.swap_remove(at);
@@ -59,8 +73,12 @@ pub fn reshape(world: &World, fleet: &Fleet, nodes: &mut BTreeMap<NodeId, Node>)
 /// How many machines the pool has yet to ask for.
 pub fn lack(world: &World, fleet: &Fleet, name: &Name, pool: &CloudPool) -> usize {
     let present = world.nodes_in(fleet, name).filter(|node| node.hosting.is_some() && node.counts()).count();
-    let held = world.servers.values().filter(|server| server.holds_place && server.pool == *name).count();
-    pool.size.saturating_sub(present + held)
+    pool.size.saturating_sub(present + held_places(world, name))
+}
+
+/// Those of nodes that were removed by name.
+pub fn held_places(world: &World, pool: &Name) -> usize {
+    world.servers.values().filter(|server| server.holds_place && server.pool == *pool).count()
 }
 
 /// The failure that keeps a pool from ordering more.

@@ -9,6 +9,7 @@ use muster_shared::text;
 
 use crate::fleet::vip::Service;
 use crate::plan::vip::Definition;
+use crate::plan::vrrp::Peers;
 use crate::world::{Node, Now, Traffic, World};
 
 /// How long a node or a balancer may take to act on a drain, and a peer to take a VIP over.
@@ -149,13 +150,18 @@ fn vips(world: &World, node: &Node, in_time: bool, progress: &mut Progress) {
 }
 
 fn has_heir(world: &World, node: &Node, held: &VrrpStatus) -> bool {
-    let others = world.seen.presence.iter().filter(|(id, _)| **id != node.id);
-    let able =
-        others.filter(|(id, _)| world.nodes.get(*id).is_some_and(|peer| peer.approved && peer.upkeep.drain.is_none()));
-    able.filter_map(|(_, presence)| presence.status.as_ref()).flat_map(|status| &status.vrrp).any(|vrrp| {
-        matches!(vrrp.state, VrrpState::Backup | VrrpState::Master)
-            && vrrp.addresses.iter().any(|ip| held.addresses.contains(ip))
-    })
+    let peers = Peers::new(world);
+    let able = held
+        .addresses
+        .iter()
+        .flat_map(|ip| peers.at(ip))
+        .filter(|peer| peer.id != node.id && peer.upkeep.drain.is_none());
+    able.filter_map(|peer| world.seen.presence.get(&peer.id)?.status.as_ref()).flat_map(|status| &status.vrrp).any(
+        |vrrp| {
+            matches!(vrrp.state, VrrpState::Backup | VrrpState::Master)
+                && vrrp.addresses.iter().any(|ip| held.addresses.contains(ip))
+        },
+    )
 }
 
 /// Who has yet to take in that the node is no longer drained.

@@ -3,9 +3,10 @@
 pub mod drain;
 pub mod leaving;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use muster_shared::names::Name;
 use muster_shared::text;
 
 use super::standing::{self, ProblemKind};
@@ -16,6 +17,8 @@ use crate::world::{DrainCause, Lifecycle, Node, Now, RebootStep, Replacement, Wo
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(900);
 /// How long a node stays drained for the checks that it passed before to pass again. A former primary's never do.
 const RECOVERY: Duration = Duration::from_secs(30);
+
+pub type Firsts<'a> = BTreeMap<&'a Name, &'a Node>;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -34,12 +37,12 @@ pub enum Step {
 }
 
 /// The next step for a node that has planned work, if there is one.
-pub fn decide(world: &World, node: &Node, now: Now) -> Option<Step> {
+pub fn decide(world: &World, node: &Node, firsts: &Firsts<'_>, now: Now) -> Option<Step> {
     let age = now.up.saturating_sub(world.seen.in_upkeep.get(&node.id).copied().unwrap_or_default());
     let replacing = || replace(world, node, node.upkeep.replacement.as_ref().filter(|_| !node.leaving)?);
     let steps = [
         end_drain(world, node, now),
-        node.upkeep.reboot_step().map(|step| reboot(world, node, step, age, now)),
+        node.upkeep.reboot_step().map(|step| reboot(world, node, step, age, firsts, now)),
         replacing(),
     ];
     steps.into_iter().flatten().min_by_key(|step| matches!(step, Step::Wait(_)))
@@ -68,7 +71,7 @@ fn end_drain(world: &World, node: &Node, now: Now) -> Option<Step> {
     })
 }
 
-fn reboot(world: &World, node: &Node, step: &RebootStep, age: Duration, now: Now) -> Step {
+fn reboot(world: &World, node: &Node, step: &RebootStep, age: Duration, firsts: &Firsts<'_>, now: Now) -> Step {
     let presence = world.seen.presence.get(&node.id);
     let boot_id = node.facts.as_ref().map_or("", |facts| &facts.boot_id);
     let wait_or_fail = |what: String| match age < REBOOT_TIMEOUT {
@@ -97,28 +100,40 @@ fn reboot(world: &World, node: &Node, step: &RebootStep, age: Duration, now: Now
         (_, None) => Step::Wait(Wait::Unknown { node: node.name.clone() }.to_string()),
         (RebootStep::Draining, Some(presence)) => match drain::progress(world, node, now).waiting_for {
             Some(what) => Step::Wait(format!("draining before its reboot: {what}")),
+            // A backup may have failed since the drain began.
+            None if let Some(wait) = Peers::new(world).missing_backup(node, |_| true) => wait_or_fail(wait.to_string()),
             None => {
                 let excused = standing::problems(node, presence).into_iter().map(|problem| problem.key).collect();
                 Step::OrderReboot { boot_id: boot_id.to_owned(), excused }
             }
         },
-        (_, Some(_)) => turn_to_reboot(world, node, now)
+        (_, Some(_)) => turn_to_reboot(world, node, firsts, now)
             .map_or(Step::BeginReboot, |why| Step::Wait(format!("waiting its turn to reboot: {why}"))),
     }
 }
 
-/// One node of a pool at a time, and those that hold VIPs last.
-fn turn_to_reboot(world: &World, node: &Node, now: Now) -> Option<String> {
-    let in_upkeep = world.seen.in_upkeep.keys().filter_map(|id| world.nodes.get(id));
-    let others: Vec<_> = in_upkeep.filter(|other| other.pool == node.pool && other.id != node.id).collect();
-    let is_away = |other: &Node| {
-        other.upkeep.is_rebooting() || other.upkeep.drain_cause().is_some_and(|cause| cause != DrainCause::Operator)
+/// For each pool, the node that is away for planned work, or else the next to reboot. Holders of VIPs go last.
+pub fn firsts(world: &World) -> Firsts<'_> {
+    let is_away = |node: &Node| {
+        node.upkeep.is_rebooting() || node.upkeep.drain_cause().is_some_and(|cause| cause != DrainCause::Operator)
     };
-    let place = |node: &Node| (standing::holdings(world, node), node.index);
-    let is_ahead = |other: &Node| other.upkeep.reboot_step().is_some() && place(other) < place(node);
-    if let Some(other) =
-        others.iter().find(|other| is_away(other)).or_else(|| others.iter().find(|other| is_ahead(other)))
+    let place = |node: &Node| (!is_away(node), standing::holdings(world, node), node.index);
+    let mut firsts = Firsts::new();
+    for node in world
+        .seen
+        .in_upkeep
+        .keys()
+        .filter_map(|id| world.nodes.get(id))
+        .filter(|node| is_away(node) || node.upkeep.reboot_step().is_some())
     {
+        let first = firsts.entry(&node.pool).or_insert(node);
+        *first = std::cmp::min_by_key(*first, node, |node| place(node));
+    }
+    firsts
+}
+
+fn turn_to_reboot(world: &World, node: &Node, firsts: &Firsts<'_>, now: Now) -> Option<String> {
+    if let Some(other) = firsts.get(&node.pool).filter(|other| other.id != node.id) {
         return Some(format!("{} goes first", other.name));
     }
     if world.control.frozen_by.is_some() {
@@ -139,7 +154,7 @@ fn replace(world: &World, node: &Node, replacement: &Replacement) -> Option<Step
     let fleet = world.fleet()?;
     let pool: Vec<_> = world.nodes_in(fleet, &node.pool).filter(|other| other.counts()).collect();
     let wait = |why: String| Some(Step::Wait(format!("being replaced: {why}")));
-    if pool.len() < fleet.pools.get(&node.pool)?.size()? {
+    if pool.len() + super::cloud::size::held_places(world, &node.pool) < fleet.pools.get(&node.pool)?.size()? {
         return wait("its pool has no machine for its successor yet".to_owned());
     }
     let own = world.seen.presence.get(&node.id);

@@ -1,6 +1,8 @@
 //! Generated VIPs: who their peers are, and what each is told.
 
 pub mod describe;
+mod dialect;
+pub mod handover;
 pub mod haproxy;
 pub mod keepalived;
 pub mod placement;
@@ -43,6 +45,17 @@ impl<'a> Definition<'a> {
     /// If that revision makes the node one of the VIP's pool.
     pub fn on(world: &'a World, revision: u64, name: &Name, node: &Node) -> Option<Self> {
         Self::of(world.revisions.get(&revision)?, name, &world.seen.floating).filter(|found| found.is_for(node))
+    }
+
+    /// As its peers run it.
+    pub fn in_force(world: &'a World, name: &Name, roster: &Roster) -> Option<Self> {
+        Self::of(world.revisions.get(&roster.revision)?, name, &world.seen.floating)
+    }
+
+    /// Its own settings, but for those that are part of a dialect.
+    pub fn speaking(&self, other: Definition<'_>) -> Vip {
+        let Vip { pool, prefer, track, on_master, on_backup, services, .. } = self.vip.clone();
+        Vip { pool, prefer, track, on_master, on_backup, services, ..other.vip.clone() }
     }
 
     pub fn is_for(&self, node: &Node) -> bool {

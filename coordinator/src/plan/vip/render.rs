@@ -21,9 +21,10 @@ use crate::plan::render::{Member, Rendered};
 use crate::world::{Phase, Revision, Roster, Traffic};
 
 /// What changes about VIPs with no new revision.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Default)]
 pub struct Live {
-    pub rosters: BTreeMap<Name, Roster>,
+    /// Each with the revision whose dialect is in force.
+    pub rosters: BTreeMap<Name, (Roster, Revision)>,
     pub floating: FloatingIps,
 }
 
@@ -39,15 +40,27 @@ pub struct Site<'a> {
 pub fn add(site: &Site<'_>, rendered: &mut Rendered) {
     let Site { revision, member, pool, live, .. } = site;
     let mut traffic = Traffic { is_draining: member.role != Role::Serving, ..Traffic::default() };
-    let (mut instances, mut listeners) = (Vec::new(), Vec::new());
+
     let (mut was_given_one, mut held) = (false, None);
-    for name in revision.fleet.vips.iter().filter(|(_, vip)| vip.pool == **pool).map(|(name, _)| name) {
-        let Some(definition) = Definition::of(revision, name, &live.floating) else { continue };
+    let mut spoken = Vec::new();
+    for own in revision.fleet.vips.keys().filter_map(|name| Definition::of(revision, name, &live.floating)) {
+        let roster = live.rosters.get(own.name);
+        let phase = roster.and_then(|(roster, _)| roster.peer(&member.id)).map(|peer| peer.phase);
+        // Also where the VIP has moved to another pool: nothing must start an old config for it here.
+        was_given_one |= phase.is_some_and(|phase| phase != Phase::Listed);
+        let in_force = roster.filter(|(roster, _)| phase.is_some() && !roster.is_switching(&member.id));
+        let in_force =
+            in_force.and_then(|(_, revision)| Definition::of(revision, own.name, &live.floating)).unwrap_or(own);
+        if own.vip.pool == **pool {
+            spoken.push((own, in_force, own.speaking(in_force), roster.map(|(roster, _)| roster), phase));
+        }
+    }
+    let (mut instances, mut listeners) = (Vec::new(), Vec::new());
+    for (own, in_force, vip, roster, phase) in &spoken {
+        let (definition, name) = (Definition { vip, ..*in_force }, own.name);
         let Some(first) = definition.addresses().first().copied() else { continue };
-        let roster = live.rosters.get(name);
-        let phase = roster.and_then(|roster| roster.peer(&member.id)).map(|peer| peer.phase);
-        let running = roster.filter(|roster| roster.lets_run(&member.id, definition.dialect(roster)));
-        let instance = place(definition.vip, first, member.facts.as_ref(), member.addresses).and_then(|placement| {
+        let running = roster.filter(|_| *phase == Some(Phase::Active));
+        let instance = place(vip, first, member.facts.as_ref(), member.addresses).and_then(|placement| {
             running
                 .map(|roster| Ok((instance(site, definition, roster, placement)?, floating(site, definition, roster)?)))
                 .transpose()
@@ -55,20 +68,14 @@ pub fn add(site: &Site<'_>, rendered: &mut Rendered) {
         match (instance, running) {
             (Ok(Some((instance, floating))), Some(roster)) => {
                 traffic.instances.insert(name.clone(), (definition.dialect(roster), roster.addresses()));
+                traffic.wanted.insert(name.clone(), own.dialect(roster));
                 rendered.resources.push(Resource::Vip(VipSpec { floating, ..keepalived::spec(&instance) }));
                 instances.push(instance);
-            }
-            (Ok(_), _)
-                if phase == Some(Phase::Active)
-                    && roster.is_some_and(|roster| roster.holder.as_ref() == Some(&member.id)) =>
-            {
-                held = Some(format!("VIP {name} keeps its settings until its backups have stopped"));
             }
             (Ok(_), _) => {}
             (Err(reason), Some(_)) => held = Some(format!("VIP {name}: {reason}")),
             (Err(reason), None) => rendered.resources.push(Resource::Held { key: format!("vip:{name}"), reason }),
         }
-        was_given_one |= phase.is_some_and(|phase| phase != Phase::Listed);
         let services = definition.vip.services.iter().filter(|_| phase.is_some());
         listeners.extend(services.map(|(service_name, service)| Listener {
             vip: name,
@@ -121,7 +128,7 @@ fn instance<'a>(
     let Placement { interface, source, address_interface } = placement;
     let auth_pass = match &vip.auth_pass {
         Some(Password::Text(text)) => Some(text.clone()),
-        Some(Password::Secret(secret)) => Some(site.revision.secrets.text(secret)?.trim_end().to_owned()),
+        Some(Password::Secret(secret)) => Some(definition.revision.secrets.text(secret)?.trim_end().to_owned()),
         None => None,
     };
     auth_pass.as_deref().map(check_password).transpose()?;
@@ -154,7 +161,9 @@ fn floating(site: &Site<'_>, definition: Definition<'_>, roster: &Roster) -> Res
     };
     let route = || {
         let hosting = site.member.hosting.as_ref()?;
-        let (server, ip) = (hosting.id.as_ref()?.id(), || site.live.floating.get(definition.name));
+        let (server, ip) = (hosting.id.as_ref().filter(|id| id.cloud() == account.cloud)?.id(), || {
+            site.live.floating.get(definition.name)
+        });
         Some(match account.cloud {
             _ if definition.vip.kind == VipKind::Alias => {
                 let others = roster.peers.iter().filter(|peer| peer.node != site.member.id);

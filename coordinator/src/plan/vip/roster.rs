@@ -1,31 +1,36 @@
 //! Moves the peers of a VIP in and out, so that no two that run ever fail to hear each other.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use muster_shared::desired::Resource;
-use muster_shared::names::{Name, NodeId};
-use muster_shared::report::{ResourceState, VrrpState};
+use muster_shared::names::{Hostname, Name, NodeId};
+use muster_shared::report::{ResourceState, Status, VrrpState};
 
 use super::Definition;
 use super::selection::{self, holds, reported};
 use crate::fleet::vip::MAX_PEERS;
 use crate::plan::standing::{self, Stage};
-use crate::plan::upkeep::drain;
-use crate::plan::wait::Wait;
-use crate::world::{DrainCause, Node, Now, Peer, Phase, Roster, World};
+use crate::plan::upkeep::leaving;
+use crate::world::{Node, Now, Peer, Phase, Roster, World};
 
 /// While a VIP is this young, it still moves to spread the VIPs of its pool.
 const YOUTH: Duration = Duration::from_secs(600);
 
+/// What there is to say of the peers, by node.
+#[derive(Default)]
+pub struct Remarks {
+    pub waits: HashMap<NodeId, String>,
+    pub failures: HashMap<NodeId, String>,
+}
+
 /// The next form of a roster. `None`: there is none, or none any more.
-pub fn decide(world: &World, name: &Name, now: Now, waits: &mut BTreeMap<NodeId, String>) -> Option<Roster> {
+pub fn decide(world: &World, name: &Name, now: Now, remarks: &mut Remarks) -> Option<Roster> {
     let goal = world.goal().and_then(|(goal, _)| Definition::of(goal, name, &world.seen.floating));
-    let mut review = Review { world, name, goal, now, waits };
-    let mut roster = match world.rosters.get(name) {
-        Some(roster) => roster.clone(),
-        None => review.found()?,
-    };
+    let stored = world.rosters.get(name);
+    let in_force = stored.and_then(|roster| Definition::in_force(world, name, roster)).or(goal)?;
+    let mut review = Review { world, name, goal, in_force, now, remarks };
+    let mut roster = stored.cloned().or_else(|| review.found())?;
     roster.peers.retain(|peer| world.nodes.contains_key(&peer.node));
     roster.departed.retain(|gone| match &gone.machine {
         Some(machine) => world.machines.get(machine).is_some_and(|record| record.cleanup.is_some()),
@@ -40,31 +45,45 @@ pub fn decide(world: &World, name: &Name, now: Now, waits: &mut BTreeMap<NodeId,
     (goal.is_some() || !roster.peers.is_empty()).then_some(roster)
 }
 
-struct Review<'a> {
-    world: &'a World,
-    name: &'a Name,
-    goal: Option<Definition<'a>>,
+pub(super) struct Review<'a> {
+    pub world: &'a World,
+    pub name: &'a Name,
+    pub goal: Option<Definition<'a>>,
+    pub in_force: Definition<'a>,
     now: Now,
-    waits: &'a mut BTreeMap<NodeId, String>,
+    pub remarks: &'a mut Remarks,
+}
+
+/// Why keepalived on a node does not have the config of the state that this is the verdict on.
+pub(super) fn refusal(status: &Status) -> Option<String> {
+    let keepalived = status.resources.iter().find(|resource| resource.key == Resource::KEEPALIVED_KEY);
+    let unmet = keepalived.filter(|own| own.state != ResourceState::Converged);
+    status
+        .failure
+        .clone()
+        .or(unmet.map(|own| own.message.clone().unwrap_or_else(|| format!("keepalived is {}", own.state))))
 }
 
 impl<'a> Review<'a> {
     /// The VIP in the revision that the node is on.
-    fn own(&self, peer: &Peer) -> Option<Definition<'a>> {
+    pub(super) fn own(&self, peer: &Peer) -> Option<Definition<'a>> {
         let node = self.world.nodes.get(&peer.node)?;
         Definition::on(self.world, node.revision, self.name, node)
     }
 
-    /// The same, or else in the revision that it is going to.
-    fn coming(&self, peer: &Peer) -> Option<Definition<'a>> {
-        self.own(peer)
-            .or(self.goal.filter(|goal| self.world.nodes.get(&peer.node).is_some_and(|node| goal.is_for(node))))
+    /// Whether that revision, or the one that it is going to, makes it one of the VIP's pool.
+    fn belongs(&self, peer: &Peer) -> bool {
+        self.own(peer).is_some()
+            || self.goal.zip(self.world.nodes.get(&peer.node)).is_some_and(|(goal, node)| goal.is_for(node))
+    }
+
+    pub(super) fn runs(&self, peer: &Peer) -> bool {
+        self.world.nodes.get(&peer.node).is_some_and(|node| self.in_force.runs_on(node))
     }
 
     /// Whether its keepalived has the address by a config that is not this VIP's.
-    fn is_incumbent(&self, peer: &Peer) -> bool {
-        let runs = self.coming(peer).zip(self.world.nodes.get(&peer.node)).is_some_and(|(vip, node)| vip.runs_on(node));
-        runs && peer.lists.is_none() && peer.phase != Phase::Stopped
+    pub(super) fn is_incumbent(&self, peer: &Peer) -> bool {
+        self.runs(peer) && peer.lists.is_none() && peer.phase != Phase::Stopped
     }
 
     /// The nodes that could be peers, of those that have said what they run.
@@ -88,117 +107,73 @@ impl<'a> Review<'a> {
             node.counts() && !self.has_spoken(node) && is_coming()
         };
         let awaited = self.world.nodes_in(&goal.revision.fleet, &goal.vip.pool).find(is_awaited);
-        let wait = awaited.map(|node| format!("{} has not said what it runs", node.name)).or_else(|| self.clash(goal));
+        candidates.first()?;
+        let wait = awaited
+            .map(|node| format!("{} has not said what it runs", node.name))
+            .or_else(|| selection::own_address_among(self.world.nodes.values(), goal));
         if let Some(wait) = wait {
             candidates.iter().for_each(|node| self.wait(&node.id, &wait));
             return None;
         }
-        candidates.first()?;
         Some(selection::found(self.world, goal, &self.world.rosters, &candidates, self.now.wall))
     }
 
-    fn clash(&self, goal: Definition<'_>) -> Option<String> {
-        own_address_among(self.world.nodes.values(), goal)
-    }
-
     fn wait(&mut self, node: &NodeId, why: &str) {
-        self.waits.insert(node.clone(), format!("waits to start as a peer of VIP {}: {why}", self.name));
+        self.remarks.waits.insert(node.clone(), format!("waits to start as a peer of VIP {}: {why}", self.name));
     }
 
     fn take_reports(&self, roster: &mut Roster) {
+        let dialect = self.in_force.dialect(roster);
         for peer in &mut roster.peers {
-            let (Some(node), Some(coming)) = (self.world.nodes.get(&peer.node), self.coming(peer)) else { continue };
-            peer.address = selection::source(coming, node).unwrap_or(peer.address);
-            let Some((status, traffic)) =
-                self.world.seen.presence.get(&node.id).and_then(|presence| presence.settled())
-            else {
-                continue;
-            };
-            let keepalived = status.resources.iter().find(|resource| resource.key == Resource::KEEPALIVED_KEY);
-            let took_it =
-                status.failure.is_none() && keepalived.is_none_or(|own| own.state == ResourceState::Converged);
+            let Some(node) = self.world.nodes.get(&peer.node) else { continue };
+            peer.address = selection::source(self.in_force, node).unwrap_or(peer.address);
+            let settled = self.world.seen.presence.get(&node.id).and_then(|presence| presence.settled());
             // One that could not start will have the latest list when it does.
-            if took_it || !coming.runs_on(node) {
+            if let Some((_, traffic)) = settled.filter(|(status, _)| refusal(status).is_none() || !self.runs(peer)) {
                 let instance = traffic.instances.get(self.name);
-                peer.lists =
-                    instance.map(|(dialect, lists)| if *dialect == roster.dialect { lists.clone() } else { [].into() });
+                peer.lists = instance.map(|(spoken, lists)| if *spoken == dialect { lists.clone() } else { [].into() });
             }
         }
-    }
-
-    /// Peers whose revision speaks another dialect stop. Once nobody speaks the old one, the new one is in force.
-    fn settle_dialect(&self, roster: &mut Roster) {
-        let speakers = |roster: &Roster| -> Vec<_> {
-            let active = roster.peers.iter().enumerate().filter(|(_, peer)| peer.phase == Phase::Active);
-            active.filter_map(|(at, peer)| Some((at, self.own(peer)?))).collect()
-        };
-        let is_stopping = roster.peers.iter().any(|peer| peer.phase == Phase::Stopped && peer.lists.is_some());
-        if !is_stopping && speakers(roster).iter().all(|(_, own)| own.dialect(roster) != roster.dialect) {
-            let stopped =
-                roster.peers.iter().filter_map(|peer| self.coming(peer)).max_by_key(|own| own.revision.number);
-            if let Some(next) = speakers(roster).first().map(|(_, own)| *own).or(stopped).or(self.goal)
-                && next.dialect(roster) != roster.dialect
-            {
-                (roster.dialect, roster.router_id) = (next.dialect(roster), next.router_id(roster));
-                roster.peers.iter_mut().flat_map(|peer| &mut peer.lists).for_each(|lists| lists.clear());
-            }
-        }
-        let holder = self.estranged_holder(roster).cloned();
-        for (at, own) in speakers(roster) {
-            if holder.as_ref().map_or(own.dialect(roster) != roster.dialect, |holder| *holder != roster.peers[at].node)
-            {
-                roster.peers[at].phase = Phase::Stopped;
-            }
-        }
-    }
-
-    /// The holder, if its revision speaks another dialect, as after a wave was taken back. Then the others give way.
-    fn estranged_holder<'r>(&self, roster: &'r Roster) -> Option<&'r NodeId> {
-        let holder = roster.peer(roster.holder.as_ref()?).filter(|holder| holder.phase == Phase::Active)?;
-        (self.own(holder)?.dialect(roster) != roster.dialect).then_some(&holder.node)
     }
 
     /// Whether a peer is on its way out, and has handed over what it could.
     fn is_retiring(&self, roster: &Roster, peer: &Peer) -> bool {
         let Some(node) = self.world.nodes.get(&peer.node) else { return true };
-        let is_drained = || {
-            node.upkeep.drain_cause() == Some(DrainCause::Leaving)
-                && drain::progress(self.world, node, self.now).is_done()
-        };
-        self.coming(peer).is_none()
-            || (node.leaving && (peer.phase != Phase::Active || is_drained()))
+        !self.belongs(peer)
+            || (node.leaving && (peer.phase != Phase::Active || leaving::has_handed_over(self.world, node, self.now)))
             || self.makes_way(roster) == Some(&peer.node)
     }
 
     /// The peer that goes so that the preferred node has a place.
     fn makes_way<'r>(&self, roster: &'r Roster) -> Option<&'r NodeId> {
         let goal = self.goal.filter(|_| roster.peers.len() == MAX_PEERS)?;
-        let name = goal.vip.prefer.as_ref()?;
-        self.candidates(goal).iter().find(|node| {
-            node.name == *name && roster.peer(&node.id).is_none() && selection::source(goal, node).is_some()
-        })?;
-        let spare = roster.peers.iter().filter(|peer| !holds(self.world, goal, &peer.node));
+        let is_listed = |name: &Hostname| {
+            roster.peers.iter().any(|peer| self.world.nodes.get(&peer.node).is_some_and(|node| node.name == *name))
+        };
+        let name = goal.vip.prefer.as_ref().filter(|name| !is_listed(name))?;
+        self.candidates(goal)
+            .iter()
+            .find(|node| node.name == *name && selection::source(self.in_force, node).is_some())?;
+        let spare = roster.peers.iter().filter(|peer| !holds(self.world, self.in_force, &peer.node));
         spare
             .max_by_key(|peer| (peer.phase != Phase::Active, self.world.seen.presence.contains_key(&peer.node)))
             .map(|peer| &peer.node)
     }
 
     fn retire(&self, roster: &mut Roster) {
+        let is_needed = self.goal.is_some() || roster.peers.iter().any(|peer| self.belongs(peer));
         let retiring: Vec<_> = roster.peers.iter().filter(|peer| self.is_retiring(roster, peer)).cloned().collect();
         for peer in retiring {
-            let Some(node) = self.world.nodes.get(&peer.node) else { continue };
-            let settled = self.world.seen.presence.get(&node.id).and_then(|presence| presence.settled());
-            let has_stopped = match self.coming(&peer) {
-                Some(_) => !peer.may_run(),
-                None => {
-                    peer.lists.is_none()
-                        || settled.is_some_and(|(_, traffic)| !traffic.instances.contains_key(self.name))
-                }
+            let is_leaving = self.world.nodes.get(&peer.node).is_some_and(|node| node.leaving);
+            let has_stopped = match self.belongs(&peer) {
+                // A leaver keeps its place until it is dismissed, so that nothing starts its old config again.
+                true => !peer.may_run() && !(is_leaving && peer.phase == Phase::Stopped),
+                // It may go on with the address under another name or a config of its own, and must be heard then too.
+                false => !is_needed || (peer.lists.is_none() && !self.runs(&peer)),
             };
-            // A leaver keeps its place until it is dismissed, so that nothing starts its old config again.
-            if has_stopped && !(node.leaving && peer.phase == Phase::Stopped) {
+            if has_stopped {
                 roster.peers.retain(|other| other.node != peer.node);
-            } else if self.coming(&peer).is_some() {
+            } else if self.belongs(&peer) {
                 roster
                     .peers
                     .iter_mut()
@@ -211,7 +186,8 @@ impl<'a> Review<'a> {
     fn admit(&self, roster: &mut Roster) {
         let Some(goal) = self.goal.filter(|_| roster.peers.len() < MAX_PEERS) else { return };
         let was_empty = roster.peers.is_empty();
-        if !selection::fill(self.world, goal, roster, &self.candidates(goal))
+        let spoken = goal.speaking(self.in_force);
+        if !selection::fill(self.world, Definition { vip: &spoken, ..self.in_force }, roster, &self.candidates(goal))
             || roster.peers.iter().any(|peer| self.is_incumbent(peer))
         {
             return;
@@ -224,7 +200,6 @@ impl<'a> Review<'a> {
     fn start(&mut self, roster: &mut Roster) {
         for at in 0..roster.peers.len() {
             let peer = &roster.peers[at];
-            let Some(coming) = self.coming(peer) else { continue };
             if peer.phase == Phase::Active || self.is_retiring(roster, peer) {
                 continue;
             }
@@ -236,15 +211,14 @@ impl<'a> Review<'a> {
             let mut others = roster.peers.iter().filter(|other| other.node != peer.node).filter(may_be_running);
             let deaf = others.find(|other| other.lists.as_ref().is_none_or(|lists| !lists.contains(&peer.address)));
             let wait = match deaf.and_then(|other| self.world.nodes.get(&other.node)) {
-                // Until the rollout is through, in which this node has done its part.
-                _ if coming.dialect(roster) != roster.dialect || self.estranged_holder(roster).is_some() => continue,
+                _ if roster.switcher.is_some() => Some("its holder is changing to new settings".to_owned()),
                 Some(_) if self.is_incumbent(peer) => None,
                 Some(other) if other.absence.is_some() => Some(format!(
                     "{0} is offline, and may hold it; if it is gone for good, `muster node remove {0}`",
                     other.name
                 )),
                 Some(other) => Some(format!("{} does not list it yet", other.name)),
-                None => None,
+                None => self.hears_the_departed(roster).then(|| "a peer that was removed still holds it".to_owned()),
             };
             match wait {
                 Some(why) => self.wait(&peer.node.clone(), &why),
@@ -253,8 +227,22 @@ impl<'a> Review<'a> {
         }
     }
 
+    /// Backups that all stay backups hear a master that is not on the roster, and that lists no newcomer.
+    fn hears_the_departed(&self, roster: &Roster) -> bool {
+        let states = || {
+            roster
+                .peers
+                .iter()
+                .filter_map(|peer| reported(self.world, self.in_force, &peer.node))
+                .map(|vrrp| vrrp.state)
+        };
+        !roster.departed.is_empty()
+            && states().any(|state| state == VrrpState::Backup)
+            && states().all(|state| state != VrrpState::Master)
+    }
+
     fn follow_holder(&self, roster: &mut Roster) {
-        let is_master = |peer: &&Peer| self.coming(peer).is_some_and(|vip| holds(self.world, vip, &peer.node));
+        let is_master = |peer: &&Peer| holds(self.world, self.in_force, &peer.node);
         if let [only] = roster.peers.iter().filter(is_master).collect::<Vec<_>>()[..] {
             roster.holder = Some(only.node.clone());
         }
@@ -267,42 +255,4 @@ impl<'a> Review<'a> {
         let is_home = roster.peers.first().is_some_and(|first| is_master(&first));
         roster.homing &= is_young && !is_home;
     }
-}
-
-/// Names the node that has one of the VIP's addresses as its own.
-pub fn own_address_among<'a>(mut nodes: impl Iterator<Item = &'a Node>, definition: Definition<'_>) -> Option<String> {
-    let addresses = definition.vip.ips().collect::<Vec<_>>();
-    nodes.find_map(|node| {
-        let mut own = node.facts.iter().filter(|_| node.approved).flat_map(|facts| &facts.addresses);
-        let own = own.find(|own| addresses.contains(&own.ip) && !node.virtual_addresses.contains(&own.ip))?;
-        Some(format!("{} is the own address of {}", own.ip, node.name))
-    })
-}
-
-/// Why a node must not be moved to its goal yet, for the sake of a VIP that it holds.
-pub fn hindrance(world: &World, node: &Node) -> Option<Wait> {
-    world.rosters.iter().find_map(|(name, roster)| {
-        let own = Definition::on(world, node.revision, name, node).filter(|own| holds(world, *own, &node.id))?;
-        let mut others = roster.peers.iter().filter(|peer| peer.node != node.id);
-        let wait_for =
-            |peer: &Peer| Some(Wait::Peer { node: node.name.clone(), peer: world.nodes.get(&peer.node)?.name.clone() });
-        match Definition::on(world, world.goal_of(node), name, node) {
-            Some(next) if next.dialect(roster) != own.dialect(roster) => wait_for(others.find(|peer| peer.may_run())?),
-            Some(_) => None,
-            // The VIP is moving to another pool, if it is still in the goal.
-            None => {
-                let heirs: Vec<_> = others
-                    .filter(|peer| {
-                        world
-                            .nodes
-                            .get(&peer.node)
-                            .is_some_and(|heir| Definition::on(world, world.goal_of(heir), name, heir).is_some())
-                    })
-                    .collect();
-                let is_ready =
-                    |peer: &&Peer| reported(world, own, &peer.node).is_some_and(|vrrp| vrrp.state == VrrpState::Backup);
-                wait_for(heirs.first().filter(|_| !heirs.iter().any(is_ready))?)
-            }
-        }
-    })
 }

@@ -52,19 +52,9 @@ pub fn found(
         let all = (100..=255).chain(1..100).collect::<Vec<u8>>();
         all.iter().cycle().skip(start % 156).take(all.len()).copied().find(|id| !used.contains(id)).unwrap_or(255)
     });
-    let (peers, departed, holder) = Default::default();
-    let mut roster = Roster {
-        created_at: now,
-        router_id,
-        dialect: Hash([0; 32]),
-        peers,
-        departed,
-        holder,
-        homing: false,
-        taking_over: false,
-    };
-    roster.dialect = definition.dialect(&roster);
-    roster
+    let (switcher, refused, peers, departed, holder, homing, taking_over) = Default::default();
+    let revision = definition.revision.number;
+    Roster { created_at: now, router_id, revision, switcher, refused, peers, departed, holder, homing, taking_over }
 }
 
 /// Lists nodes of `pool` while there is room. Says whether it listed any.
@@ -123,8 +113,18 @@ pub fn forecast(world: &World, proposal: &Revision, nodes: &[Node], now: Timesta
             let moved = pool.iter().find(|node| node.id == peer.node).and_then(|node| source(definition, node));
             (peer.phase, peer.address) = (Phase::Active, moved.unwrap_or(peer.address));
         }
-        roster.dialect = definition.dialect(&roster);
+        (roster.revision, roster.switcher) = (proposal.number, None);
         rosters.insert(name.clone(), roster);
     }
     rosters
+}
+
+/// Names the node that has one of the VIP's addresses as its own.
+pub fn own_address_among<'a>(mut nodes: impl Iterator<Item = &'a Node>, definition: Definition<'_>) -> Option<String> {
+    let addresses = definition.vip.ips().collect::<Vec<_>>();
+    nodes.find_map(|node| {
+        let mut own = node.facts.iter().filter(|_| node.approved).flat_map(|facts| &facts.addresses);
+        let own = own.find(|own| addresses.contains(&own.ip) && !node.virtual_addresses.contains(&own.ip))?;
+        Some(format!("{} is the own address of {}", own.ip, node.name))
+    })
 }

@@ -35,7 +35,13 @@ pub fn all(world: &World) -> Vec<VipState<'_>> {
                     roster.iter().flat_map(|roster| &roster.peers).filter_map(|peer| world.nodes.get(&peer.node));
                 vips.push(VipState {
                     name: definition.name.to_string(),
-                    addresses: definition.addresses().iter().map(|net| net.addr()).collect(),
+                    addresses: roster
+                        .and_then(|roster| Definition::in_force(world, definition.name, roster))
+                        .unwrap_or(definition)
+                        .addresses()
+                        .iter()
+                        .map(|net| net.addr())
+                        .collect(),
                     generated: Some((definition, roster)),
                     peers: peers.map(|node| (node, None)).collect(),
                 });
@@ -46,8 +52,9 @@ pub fn all(world: &World) -> Vec<VipState<'_>> {
     for (at, vip) in vips.iter().enumerate().rev() {
         by_address.extend(vip.addresses.iter().map(|address| (*address, at)));
     }
+    let with_vrrp: BTreeSet<_> = world.seen.by_vip.values().flatten().collect();
     let mut nodes: Vec<_> =
-        world.nodes.values().filter(|node| node.approved && !node.virtual_addresses.is_empty()).collect();
+        with_vrrp.into_iter().filter_map(|id| world.nodes.get(id)).filter(|node| node.approved).collect();
     // Of a node that is away only its addresses are known, so the others give the names.
     nodes.sort_by_key(|node| (instances(world, node).is_none(), &node.pool, node.index));
     for node in nodes {

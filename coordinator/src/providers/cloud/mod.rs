@@ -162,6 +162,10 @@ impl ProviderId {
     fn new(cloud: Cloud, id: impl fmt::Display) -> Option<Self> {
         format!("{}://{id}", scheme(cloud)).try_into().ok()
     }
+    pub fn cloud(&self) -> Cloud {
+        self.cloud
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }
