@@ -160,6 +160,7 @@ fn peers_fill_one_group_after_another(cloud: Cloud) {
             .collect::<Vec<_>>()
     };
     assert_eq!(sizes(), [room.into(), 1]);
+assert!(account.cloud.servers().iter().all(|server| server.user_data.is_some()));
 
     account.cloud.state().servers.last_mut().unwrap().phase = Phase::Gone;
     account.run(account.client.tidy()).unwrap();

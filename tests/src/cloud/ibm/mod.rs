@@ -46,7 +46,8 @@ fn classify(request: &Request) -> Call {
         (_, _, "getGlobalIpRecords") | ("Network_Subnet" | "Network_Subnet_IpAddress_Global", _, "getObject") => {
             Call::ReadAddresses
         }
-        (_, _, "placeOrder") => Call::CreateAddress,
+        (_, _, "placeOrder") if request.body["parameters"][0]["virtualGuests"].is_array() => Call::Create,
+(_, _, "placeOrder") => Call::CreateAddress,
         (_, _, "route" | "clearRoute") => Call::MoveAddress,
         (_, _, "cancelService") => Call::ReleaseAddress,
         _ => Call::Other,
@@ -131,9 +132,9 @@ fn answer(state: &mut State, request: &Request) -> Result<Response, Response> {
             *all = all.drain(..).skip(offset).take(state.quirks.page_size.min(size)).collect();
         }
     }
-    // The vendor's client counts on a product's category without asking for it.
+    // The vendor's client counts on the related objects in these without asking for them.
     let mask = Mask::parse(request.parameter("objectMask").unwrap_or_default());
-    let shown = if method == "getItems" { result } else { mask.apply(&result, is_odd) };
+    let shown = if ["getItems", "generateOrderTemplate", "placeOrder"].contains(&method) { result } else { mask.apply(&result, is_odd) };
     let response = Response::json(if method == "createObject" { 201 } else { 200 }, shown);
     Ok(total.into_iter().fold(response, |response, total| response.with("SoftLayer-Total-Items", total)))
 }
@@ -148,8 +149,14 @@ fn call(state: &mut State, target: (&str, i64, &str), parameters: &Value) -> Res
         ("Account", _, "getPlacementGroups") => (state.groups.iter())
             .map(|group| json!({ "id": group.id, "name": group.name, "guestCount": state.members(group.id).len() }))
             .collect(),
-        ("Virtual_Guest", _, "generateOrderTemplate") => check(state, first).map(|()| json!({ "quantity": 1 }))?,
-        ("Virtual_Guest", _, "createObject") => create(state, first)?,
+        ("Virtual_Guest", _, "generateOrderTemplate") => {
+  check(state, first)?;
+  json!({ "quantity": 1, "virtualGuests": [without(first, &["userData", "placementGroupId"])] })
+}
+("Virtual_Guest", _, "createObject") => create(state, &without(first, &["placementGroupId"]))?,
+("Product_Order", _, "placeOrder") if first["virtualGuests"].is_array() => {
+  json!({ "orderId": ORDER, "orderDetails": { "virtualGuests": [create(state, &first["virtualGuests"][0])?] } })
+}
         ("Virtual_Guest", id, method) => act_on_guest(state, id, method, first)?,
         ("Virtual_PlacementGroup_Rule", _, "getAllObjects") => json!([{ "id": 1, "keyName": "SPREAD", "name": "SPREAD" }]),
         ("Virtual_PlacementGroup", _, "getAvailableRouters") => {
@@ -205,6 +212,11 @@ fn call(state: &mut State, target: (&str, i64, &str), parameters: &Value) -> Res
         }
         (service, _, method) => return Err(public(&format!("Function (\"{method}\") is not a valid method of {service}."))),
     })
+}
+
+fn without(template: &Value, ignored: &[&str]) -> Value {
+ let fields = template.as_object().into_iter().flatten().filter(|(key, _)| !ignored.contains(&key.as_str()));
+ fields.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 fn check(state: &State, template: &Value) -> Result<(), Response> {

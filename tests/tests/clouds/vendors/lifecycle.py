@@ -157,8 +157,10 @@ def ibm(endpoint: str, credentials: str) -> None:
         "ssh_keys": [SoftLayer.SshKeyManager(client).list_keys(label="ops")[0]["id"]],
         "userdata": USER_DATA,
     }
-    guests.verify_create_instance(hostname="dry", **order)
-    ids = [guests.create_instance(hostname=name, tags="owner:vendor", **order)["id"] for name in NAMES]
+    ids = [guests.create_instance(hostname=name, tags="owner:vendor", **order)["id"] for name in NAMES[:-1]]
+    receipt = guests.order_guest({"hostname": NAMES[-1], "tags": "owner:vendor", "placement_id": group["id"], **order})
+    ids.append(receipt["orderDetails"]["virtualGuests"][0]["id"])
+    assert [one["guestCount"] for one in groups.list() if one["id"] == group["id"]] == [1]
     assert all(guests.wait_for_ready(guest, limit=120, delay=0.1, pending=True) for guest in ids)
 
     def ours() -> list[dict]:

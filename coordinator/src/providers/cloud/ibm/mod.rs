@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use muster_shared::names::{Name, NodeId};
 use serde_json::{Value, json};
 
-use super::http::Http;
+use super::http::{Http, Reply};
 use super::marker::{self, Labels, Marker};
 use super::{CloudError, Found, Group, Order, ProviderId, Result, Server, ServerState, Stop};
 use crate::fleet::cloud::{Cloud, Shape};
@@ -170,9 +170,24 @@ impl Ibm {
         if let Some(data) = &order.user_data {
             template["userData"] = json!([{ "value": data }]);
         }
-        let reply = checked(self.call("Virtual_Guest/createObject", &[], &[template]).await?)?;
-        let server = self.ours(&reply.body).ok_or_else(|| reply.doubt("the new guest has no ID yet"))?;
-        Ok(Server { state: ServerState::busy("provisioning"), ..server })
+        let (reply, pointer) = match template["placementGroupId"].is_null() {
+            true => (self.call("Virtual_Guest/createObject", &[], std::slice::from_ref(&template)).await?, "/id"),
+            false => (self.order_into_group(&template).await?, "/orderDetails/virtualGuests/0/id"),
+        };
+        let reply = checked(reply)?;
+        template["id"] = reply.read::<i64>(pointer)?.into();
+        self.ours(&template).ok_or_else(|| reply.doubt("the new guest has no ID"))
+    }
+
+    /// The vendor's client goes this way. Nothing says that `createObject` heeds a group.
+    async fn order_into_group(&self, template: &Value) -> Result<Reply> {
+        let reply = checked(self.call("Virtual_Guest/generateOrderTemplate", &[], std::slice::from_ref(template)).await?)?;
+        let mut order = reply.body.clone();
+        let guests = order.get_mut("virtualGuests");
+        let guest = guests.and_then(|all| if all.is_array() { all.get_mut(0) } else { Some(all) }).and_then(Value::as_object_mut);
+        let guest = guest.ok_or_else(|| reply.doubt("the order holds no guest"))?;
+        guest.extend(["placementGroupId", "userData"].iter().filter_map(|&key| Some((key.to_owned(), template.get(key)?.clone()))));
+        self.call("Product_Order/placeOrder", &[], &[order]).await
     }
 
     pub async fn stop(&self, id: &str, how: Stop) -> Result<()> {
