@@ -25,4 +25,9 @@ macro_rules! in_every_cloud {
 mod account;
 mod client_addresses;
 mod client_servers;
+mod crashes;
+mod failures;
+mod floating;
+mod lifecycle;
+mod site;
 mod vendors;

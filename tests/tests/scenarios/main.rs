@@ -4,7 +4,6 @@
 mod adoption;
 mod apply;
 mod checks;
-mod clouds;
 mod demo;
 mod exporting;
 mod exports;
