@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::build::{Build, open_directory};
-use crate::command::{Ran, run};
+use crate::command::{Ran, run, run_with_input};
 use crate::process::{Process, read_log, show_log};
 use crate::wait::{PATIENCE, wait_for, wait_for_some};
 
@@ -211,6 +211,11 @@ impl Coordinator {
             apply.args(["--timeout", &format!("{}s", PATIENCE.as_secs())]);
         }
         run(apply.args(options))
+    }
+
+    #[track_caller]
+    pub fn set_secret(&self, name: &str, value: &str) {
+        run_with_input(&mut self.command(&["secret", "set", name]), value).ok();
     }
 
     /// `muster join-token create --pool POOL` with these further options.
