@@ -121,6 +121,8 @@ fn a_listing_is_whole_or_an_error(cloud: Cloud) {
     account.cloud.inject(Call::ReadServer, Fault::Page(404), 2);
     account.servers().unwrap_err();
     account.run(account.client.delete(&servers[0].id, &servers[0].node)).unwrap_err();
+account.cloud.inject(Call::Delete, Fault::Page(200), 1);
+assert_unknown(account.run(account.client.delete(&servers[0].id, &servers[0].node)));
 
     account.cloud.set(|quirks| quirks.list_delay = Duration::ZERO);
     account.forget();
@@ -160,7 +162,7 @@ fn peers_fill_one_group_after_another(cloud: Cloud) {
             .collect::<Vec<_>>()
     };
     assert_eq!(sizes(), [room.into(), 1]);
-assert!(account.cloud.servers().iter().all(|server| server.user_data.is_some()));
+    assert!(account.cloud.servers().iter().all(|server| server.user_data.is_some()));
 
     account.cloud.state().servers.last_mut().unwrap().phase = Phase::Gone;
     account.run(account.client.tidy()).unwrap();

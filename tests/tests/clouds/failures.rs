@@ -57,7 +57,9 @@ fn passing_failures_end_in_one_server_each(cloud: Cloud) {
         site.cloud.inject(Call::Create, fault, 1);
     }
     for fault in [Fault::Refuse(500), Fault::Page(200)] {
-        [Call::ListServers, Call::ShutDown, Call::Delete].into_iter().for_each(|call| site.cloud.inject(call, fault, 1));
+        [Call::ListServers, Call::ShutDown, Call::Delete]
+            .into_iter()
+            .for_each(|call| site.cloud.inject(call, fault, 1));
     }
     site.resize(3);
     site.resize(2);
@@ -90,7 +92,8 @@ fn a_server_that_is_not_ready_in_time_is_given_up(cloud: Cloud) {
 fn a_vanished_server_is_replaced_and_a_leftover_is_only_shown(cloud: Cloud) {
     let site = Site::start(cloud);
     site.resize(1);
-    let first = wait_for_some("the marker", || site.cloud.servers().pop().filter(|one| one.labels.len() + one.tags.len() > 1));
+    let first =
+        wait_for_some("the marker", || site.cloud.servers().pop().filter(|one| one.labels.len() + one.tags.len() > 1));
     let of_tags = first.tags.iter().find_map(|tag| tag.strip_prefix("muster-fleet:"));
     let fleet = of_tags.or(first.labels.get("muster-fleet").map(String::as_str)).unwrap();
 

@@ -10,7 +10,8 @@ in_every_cloud!(an_address_is_created_adopted_and_released_through_crashes);
 fn an_address_is_created_adopted_and_released_through_crashes(cloud: Cloud) {
     let mut site = Site::start(cloud);
     // A confined agent runs no keepalived, so the addresses stay where they are.
-    let vips = "[vips.made]\npool = 'web'\nkind = 'floating'\n[vips.found]\npool = 'web'\nkind = 'floating'\nadopt = 'theirs'";
+    let vips =
+        "[vips.made]\npool = 'web'\nkind = 'floating'\n[vips.found]\npool = 'web'\nkind = 'floating'\nadopt = 'theirs'";
     let fleet = site.fleet(3, vips);
     site.plan(&fleet).fails(3).says("create one").says("adopt theirs");
 

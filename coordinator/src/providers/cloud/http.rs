@@ -154,7 +154,10 @@ impl Http {
             }
             bytes.extend_from_slice(&chunk);
         }
-        let mut body = serde_json::from_slice(&bytes).unwrap_or_default();
+        let mut body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        if status < 300 && body.is_null() && !bytes.is_empty() {
+            return Err(doubt(effect, format!("{call}: the reply is not the API's, since it is not JSON")));
+        }
         if status >= 300 {
             self.redact(&mut body);
         }

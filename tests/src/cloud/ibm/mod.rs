@@ -47,7 +47,7 @@ fn classify(request: &Request) -> Call {
             Call::ReadAddresses
         }
         (_, _, "placeOrder") if request.body["parameters"][0]["virtualGuests"].is_array() => Call::Create,
-(_, _, "placeOrder") => Call::CreateAddress,
+        (_, _, "placeOrder") => Call::CreateAddress,
         (_, _, "route" | "clearRoute") => Call::MoveAddress,
         (_, _, "cancelService") => Call::ReleaseAddress,
         _ => Call::Other,
@@ -134,7 +134,11 @@ fn answer(state: &mut State, request: &Request) -> Result<Response, Response> {
     }
     // The vendor's client counts on the related objects in these without asking for them.
     let mask = Mask::parse(request.parameter("objectMask").unwrap_or_default());
-    let shown = if ["getItems", "generateOrderTemplate", "placeOrder"].contains(&method) { result } else { mask.apply(&result, is_odd) };
+    let shown = if ["getItems", "generateOrderTemplate", "placeOrder"].contains(&method) {
+        result
+    } else {
+        mask.apply(&result, is_odd)
+    };
     let response = Response::json(if method == "createObject" { 201 } else { 200 }, shown);
     Ok(total.into_iter().fold(response, |response, total| response.with("SoftLayer-Total-Items", total)))
 }
@@ -215,8 +219,8 @@ fn call(state: &mut State, target: (&str, i64, &str), parameters: &Value) -> Res
 }
 
 fn without(template: &Value, ignored: &[&str]) -> Value {
- let fields = template.as_object().into_iter().flatten().filter(|(key, _)| !ignored.contains(&key.as_str()));
- fields.map(|(key, value)| (key.clone(), value.clone())).collect()
+    let fields = template.as_object().into_iter().flatten().filter(|(key, _)| !ignored.contains(&key.as_str()));
+    fields.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 fn check(state: &State, template: &Value) -> Result<(), Response> {

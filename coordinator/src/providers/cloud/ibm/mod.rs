@@ -181,12 +181,19 @@ impl Ibm {
 
     /// The vendor's client goes this way. Nothing says that `createObject` heeds a group.
     async fn order_into_group(&self, template: &Value) -> Result<Reply> {
-        let reply = checked(self.call("Virtual_Guest/generateOrderTemplate", &[], std::slice::from_ref(template)).await?)?;
+        let reply =
+            checked(self.call("Virtual_Guest/generateOrderTemplate", &[], std::slice::from_ref(template)).await?)?;
         let mut order = reply.body.clone();
         let guests = order.get_mut("virtualGuests");
-        let guest = guests.and_then(|all| if all.is_array() { all.get_mut(0) } else { Some(all) }).and_then(Value::as_object_mut);
+        let guest = guests
+            .and_then(|all| if all.is_array() { all.get_mut(0) } else { Some(all) })
+            .and_then(Value::as_object_mut);
         let guest = guest.ok_or_else(|| reply.doubt("the order holds no guest"))?;
-        guest.extend(["placementGroupId", "userData"].iter().filter_map(|&key| Some((key.to_owned(), template.get(key)?.clone()))));
+        guest.extend(
+            ["placementGroupId", "userData"]
+                .iter()
+                .filter_map(|&key| Some((key.to_owned(), template.get(key)?.clone()))),
+        );
         self.call("Product_Order/placeOrder", &[], &[order]).await
     }
 

@@ -1,0 +1,5 @@
+clouds:
+  ibmcloud:
+    auth:
+      userName: your-user-name
+      apiKey: your-api-key
