@@ -77,7 +77,7 @@ fn server(state: &State, server: &Server) -> Value {
         "image": { "slug": server.image, "default_username": "debian" },
         "server_groups": groups.map(|group| json!({ "uuid": uuid(group.id), "name": group.name })).collect::<Vec<_>>(),
         "interfaces": std::iter::once(public).chain(private).collect::<Vec<_>>(),
-        "ssh_host_keys": has_keys.then(|| ["ssh-rsa AAAAB3NzaC1yc2E=", server.host_key.as_str()]),
+        "ssh_host_keys": has_keys.then_some(["ssh-rsa AAAAB3NzaC1yc2E=", server.host_key.as_str()]),
     })
 }
 

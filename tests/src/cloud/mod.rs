@@ -265,7 +265,7 @@ impl Drop for Simulator {
     fn drop(&mut self) {
         self.shared.is_over.store(true, Ordering::Relaxed);
         let _ = self.listener.shutdown(std::net::Shutdown::Both);
-        let is_sound = self.threads.drain(..).fold(true, |is_sound, thread| thread.join().is_ok() && is_sound);
+        let is_sound = self.threads.drain(..).map(JoinHandle::join).filter(Result::is_err).count() == 0;
         if thread::panicking() {
             let mut lines: Vec<_> =
                 self.requests().iter().map(|one| format!("{} {}\n", one.line, one.status)).collect();

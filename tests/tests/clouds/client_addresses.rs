@@ -65,3 +65,15 @@ fn at_ibm_an_address_that_comes_late_is_known_by_its_order() {
     assert_eq!(create(&account).unwrap().address, account.cloud.addresses()[0].ip);
     assert_eq!((account.cloud.count(Call::CreateAddress), account.cloud.count(Call::Mark)), (1, 1));
 }
+
+#[test]
+fn at_ibm_a_restart_before_the_address_has_come_orders_no_second() {
+    let mut account = Account::open(Cloud::Ibm);
+    account.cloud.set(|quirks| quirks.list_delay = Duration::from_secs(3600));
+    assert_passing(create(&account));
+    account.forget();
+    assert!(create(&account).unwrap_err().to_string().contains("has not come yet"));
+    account.cloud.set(|quirks| quirks.list_delay = Duration::ZERO);
+    assert!(create(&account).unwrap_err().to_string().contains("give its subnet the note"));
+    assert_eq!(account.cloud.count(Call::CreateAddress), 1);
+}

@@ -74,7 +74,8 @@ fn a_stranger_is_never_stopped(cloud: Cloud) {
 fn what_is_wrong_with_a_pool_is_named_before_anything_is_made(cloud: Cloud) {
     let mut account = Account::open(cloud);
     account.cloud.set(Quirks::harden);
-    let spoilers: [(bool, fn(&mut Order)); 6] = [
+    type Spoil = fn(&mut Order);
+    let spoilers: [(bool, Spoil); 6] = [
         (true, |order| order.shape.image = "nonesuch".to_owned()),
         (true, |order| order.zone = "nonesuch".parse().unwrap()),
         (true, |order| order.shape.group = Some("nonesuch".to_owned())),
@@ -121,8 +122,8 @@ fn a_listing_is_whole_or_an_error(cloud: Cloud) {
     account.cloud.inject(Call::ReadServer, Fault::Page(404), 2);
     account.servers().unwrap_err();
     account.run(account.client.delete(&servers[0].id, &servers[0].node)).unwrap_err();
-account.cloud.inject(Call::Delete, Fault::Page(200), 1);
-assert_unknown(account.run(account.client.delete(&servers[0].id, &servers[0].node)));
+    account.cloud.inject(Call::Delete, Fault::Page(200), 1);
+    assert_unknown(account.run(account.client.delete(&servers[0].id, &servers[0].node)));
 
     account.cloud.set(|quirks| quirks.list_delay = Duration::ZERO);
     account.forget();

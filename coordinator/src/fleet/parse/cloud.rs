@@ -226,11 +226,11 @@ fn shape(table: &Table<'_>, cloud: Cloud, context: &Context<'_>, sources: &mut S
 /// Where the kind of provider is in doubt, the keys that some kind has are no further errors.
 pub fn overlook_pool(table: &Table<'_>) {
     let common = ["zone", "zones", "image", "group", "ssh_keys", "user_data", "ssh"];
-    common.into_iter().chain(OWN_KEYS.map(|(key, _)| key)).for_each(|key| drop(table.get(key)));
+    common.into_iter().chain(OWN_KEYS.map(|(key, _)| key)).for_each(|key| _ = table.get(key));
 }
 
 pub fn overlook_provider(table: &Table<'_>) {
     let keys = "token vip_token credentials vip_credentials endpoint poll_interval ready_timeout shutdown_timeout \
         join_address zones bootstrap_key port user ssh_jump ssh_jump_host_key authorized_keys_path";
-    keys.split(' ').for_each(|key| drop(table.get(key)));
+    keys.split(' ').for_each(|key| _ = table.get(key));
 }

@@ -52,10 +52,10 @@ pub fn decide(world: &World, now: Now, steps: &mut Steps) {
             _ if is_frozen || calls.is_some_and(|calls| calls.underway) => {}
             (Some(_), _) if !revisions.any(|number| has_it(&number)) => steps.now.push(step(Step::Retire)),
             (Some(source), _) if !record.is_current => {
-                drop(steps.call(calls, &source.account, now, || step(Step::Acquire(source.clone()))))
+                steps.call(calls, &source.account, now, || step(Step::Acquire(source.clone())));
             }
             (_, Some(account)) if !is_adopting => {
-                drop(steps.call(calls, account, now, || step(Step::Sweep(account.clone()))))
+                steps.call(calls, account, now, || step(Step::Sweep(account.clone())));
             }
             (None, None) => steps.now.push(step(Step::Forget)),
             _ => {}

@@ -172,7 +172,7 @@ impl<'a> Survey<'a> {
                 steps.now.push(Step::Claim(node.id.clone(), access, arch.clone()))
             }
             Some((_, ended_at, _)) => {
-                drop(steps.at(ended_at + server.account.poll_interval, self.now, || Step::Inspect(access)))
+                steps.at(ended_at + server.account.poll_interval, self.now, || Step::Inspect(access));
             }
             None => drop(steps.at(dealings.step_began + patience, self.now, || Step::Inspect(access))),
         }

@@ -1,6 +1,7 @@
 //! What is the same for every cloud: ownership checks, whole listings, and Muster's own groups.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Mutex;
 
 use muster_shared::names::{Name, NodeId};
@@ -63,9 +64,9 @@ impl Client {
         // A listing may lag, and its pages may shift while they are read. Only the server's own address says "gone".
         let mut gone = Vec::new();
         for (id, last) in known {
-            if !servers.contains_key(&id) {
-                match self.server(&id).await? {
-                    Some(server) => drop(servers.insert(id, server)),
+            if let Entry::Vacant(entry) = servers.entry(id) {
+                match self.server(entry.key()).await? {
+                    Some(server) => _ = entry.insert(server),
                     None => gone.push(last),
                 }
             }
@@ -82,7 +83,7 @@ impl Client {
     /// `None`: it is gone, or does not carry this fleet's marker.
     pub async fn server(&self, id: &ProviderId) -> Result<Option<Server>> {
         Ok(match self.find(id).await? {
-            Found::Ours(server) => Some(server),
+            Found::Ours(server) => Some(*server),
             Found::Gone | Found::Foreign => None,
         })
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
-use muster_shared::text;
+use muster_shared::{text, transport};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Method, Url};
 use serde::de::DeserializeOwned;
@@ -85,7 +85,7 @@ impl Http {
 
         let url = Url::parse(&account.endpoint).map_err(|error| bad(&format!("its endpoint is no URL: {error}")))?;
         // It fails only if a provider is installed already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = Arc::unwrap_or_clone(transport::crypto()).install_default();
         let mut client = reqwest::Client::builder()
             .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())

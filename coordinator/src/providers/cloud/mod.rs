@@ -100,7 +100,7 @@ pub enum CloudError {
 
 /// What is at a provider ID.
 enum Found {
-    Ours(Server),
+    Ours(Box<Server>),
     Foreign,
     Gone,
 }
@@ -129,7 +129,7 @@ struct Address {
 
 impl From<Option<Server>> for Found {
     fn from(ours: Option<Server>) -> Self {
-        ours.map_or(Self::Foreign, Self::Ours)
+        ours.map(Box::new).map_or(Self::Foreign, Self::Ours)
     }
 }
 

@@ -149,7 +149,12 @@ fn call(state: &mut State, target: (&str, i64, &str), parameters: &Value) -> Res
     Ok(match target {
         ("Account", _, "getVirtualGuests") => state.listed_servers().map(|one| guest(state, one)).collect(),
         ("Account", _, "getGlobalIpRecords") => state.listed_addresses().map(|one| record(state, one)).collect(),
-        ("Account", _, "getSshKeys") => json!([{ "id": KEY_ID, "label": SSH_KEY, "key": PUBLIC_KEY }]),
+        ("Account", _, "getOrders") => (state.addresses.iter().rev())
+  .map(|address| {
+     let (id, date) = (address.id + ORDER, record(state, address)["billingItem"]["createDate"].clone());
+     json!({ "id": id, "status": "APPROVED", "createDate": date, "items": [{ "id": 1, "categoryCode": "global_ipv4" }] })
+  }).collect(),
+("Account", _, "getSshKeys") => json!([{ "id": KEY_ID, "label": SSH_KEY, "key": PUBLIC_KEY }]),
         ("Account", _, "getPlacementGroups") => (state.groups.iter())
             .map(|group| json!({ "id": group.id, "name": group.name, "guestCount": state.members(group.id).len() }))
             .collect(),

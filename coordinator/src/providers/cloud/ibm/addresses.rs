@@ -27,10 +27,14 @@ fn note(record: &Value) -> Option<&str> {
 
 /// It has no note and no route, and was ordered in the last day.
 fn is_unclaimed(record: &Value) -> bool {
-    let ordered = text(&record["billingItem"]["createDate"]).and_then(|date| date.parse::<jiff::Timestamp>().ok());
     note(record).is_none()
         && !record["destinationIpAddress"].is_object()
-        && ordered.is_some_and(|at| jiff::Timestamp::now().duration_since(at).as_hours() < 24)
+        && is_within(Duration::from_secs(86_400), &record["billingItem"]["createDate"])
+}
+
+fn is_within(period: Duration, date: &Value) -> bool {
+    let at = text(date).and_then(|date| date.parse::<jiff::Timestamp>().ok());
+    at.is_some_and(|at| jiff::Timestamp::now().duration_since(at).as_secs_f64() < period.as_secs_f64())
 }
 
 impl Ibm {
@@ -77,12 +81,18 @@ impl Ibm {
         let earlier = lock(&self.orders).get(vip).copied();
         if !matches!(earlier, Some(Ordered::As(_))) {
             // A crash or a lost reply between the order and the note leaves an address that nothing proves to be ours.
-            if let Some(record) = self.records().await?.iter().find(|record| is_unclaimed(record)) {
+            let records = self.records().await?;
+            if let Some(record) = records.iter().find(|record| is_unclaimed(record)) {
                 return Err(CloudError::passing(format!(
                     "the new global IP {} has no note, and may be from an order of Muster's that was cut short; \
                      if so, give its subnet the note {}{vip}, and if not, any other note",
                     text(&record["ipAddress"]["ipAddress"]).unwrap_or("that is on its way"),
                     self.note_prefix(),
+                )));
+            }
+            if let Some(order) = self.undelivered_order(&records).await? {
+                return Err(CloudError::passing(format!(
+                    "order {order} is for a global IP that has not come yet, and may be Muster's"
                 )));
             }
             if !matches!(earlier, Some(Ordered::Perhaps(at)) if at.elapsed() < LATE) {
@@ -91,6 +101,25 @@ impl Ibm {
         }
         let made = self.addresses().await?.into_iter().find(|address| address.ip.made_for.as_ref() == Some(vip));
         Ok(made.ok_or_else(|| CloudError::passing("IBM Cloud has not delivered the global IP yet".to_owned()))?.ip)
+    }
+
+    /// A restart forgets Muster's orders, but the account does not.
+    async fn undelivered_order(&self, records: &[Value]) -> Result<Option<i64>> {
+        let newest_first = json!({ "operation": "orderBy", "options": [{ "name": "sort", "value": ["DESC"] }] });
+        let filter = json!({ "orders": { "id": newest_first } }).to_string();
+        let mask = "mask[id,status,createDate,items[id,categoryCode]]";
+        let query = [("objectMask", mask), ("objectFilter", &filter), ("resultLimit", "0,100")];
+        let reply = checked(self.call("Account/getOrders", &query, &[]).await?)?;
+        let is_awaited = |order: &&Value| {
+            let status = text(&order["status"]).unwrap_or_default().to_uppercase();
+            // The order of an address that was released looks the same, so one that is approved counts only for a while.
+            let is_open = status.starts_with("PENDING")
+                || (!status.starts_with("CANCEL") && is_within(LATE, &order["createDate"]));
+            is_open
+                && items(&order["items"]).iter().any(|item| item["categoryCode"] == "global_ipv4")
+                && !records.iter().any(|record| record["billingItem"]["orderItem"]["order"]["id"] == order["id"])
+        };
+        Ok(items(&reply.body).iter().find(is_awaited).and_then(|order| order["id"].as_i64()))
     }
 
     async fn order_address(&self, vip: &Name) -> Result<()> {
