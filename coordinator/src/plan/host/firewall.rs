@@ -43,16 +43,22 @@ pub fn ruleset(site: &Site<'_>) -> Option<String> {
     rules.first()?;
     let mut chain = Chain { lines: ALWAYS.map(str::to_owned).into(), pools: BTreeSet::new() };
 
-    // Where the coordinator does not log in, people do. Only a rule that names their port may lock them out.
-    let names_ssh = |rule: &&Rule| {
-        rule.protocols.contains("tcp")
-            && rule.ports.iter().any(|(first, last)| (first..=last).contains(&&USUAL_SSH_PORT))
-    };
-    if let Some(port) = site.ssh_port.or((!rules.iter().any(names_ssh)).then_some(USUAL_SSH_PORT)) {
-        chain.lines.push(format!("tcp dport {port} accept comment \"SSH\""));
-    }
+    // People log in at the usual port, and so may the coordinator, through one that is forwarded to it.
+    let names_ssh =
+        |rule: &&Rule| rule.protocols.contains("tcp") && rule.ports.contains(&(USUAL_SSH_PORT, USUAL_SSH_PORT));
+    // A rule that keeps some away from it says nothing about the others.
+    let decides =
+        |rule: &Rule| rule.verdict == Verdict::Accept || (rule.sources.is_empty() && rule.interface.is_none());
+    let is_decided = site.ssh_port == Some(USUAL_SSH_PORT) || rules.iter().copied().filter(names_ssh).any(decides);
+    let (naming, rest) = rules.split_at(rules.iter().rposition(names_ssh).map_or(0, |last| last + 1));
+    let open = |port| format!("tcp dport {port} accept comment \"SSH\"");
+    let usual = (!is_decided).then(|| open(USUAL_SSH_PORT));
+    chain.lines.extend(site.ssh_port.map(open));
+    chain.lines.extend(usual.clone().filter(|_| naming.is_empty()));
     chain.admit_vips(site);
-    rules.iter().for_each(|rule| chain.add(rule));
+    naming.iter().for_each(|rule| chain.add(rule));
+    chain.lines.extend(usual.filter(|_| !naming.is_empty()));
+    rest.iter().for_each(|rule| chain.add(rule));
 
     let mut text = format!("table inet {FIREWALL_TABLE} {{\n");
     for pool in &chain.pools {

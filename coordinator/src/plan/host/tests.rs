@@ -54,6 +54,7 @@ fn rules_keep_their_order_and_an_empty_pool_admits_nobody() {
     let expected = [
         "drop",
         "tcp dport 2222 accept comment \"SSH\"",
+        "tcp dport 22 accept comment \"SSH\"",
         "ip saddr 10.1.0.0/16 reject",
         "ip6 saddr fd00::/8 reject",
         "iifname \"wg*\" tcp dport { 50-60, 853 } accept",
@@ -71,6 +72,14 @@ fn ssh_closes_only_by_name_and_never_to_the_coordinator() {
     assert_eq!(chain("firewall = [{ action = 'drop' }]", "web", None), ["accept", ssh, "drop"]);
     assert_eq!(chain(closing, "web", None), ["accept", "tcp dport 22 drop"]);
     assert_eq!(chain(closing, "web", Some(22)), ["accept", ssh, "tcp dport 22 drop"]);
+    let banning = "firewall = [{ port = 22, from = '10.0.0.9', action = 'drop' }, { port = 80 }]";
+    assert_eq!(
+        chain(banning, "web", None),
+        ["drop", "ip saddr 10.0.0.9/32 tcp dport 22 drop", ssh, "tcp dport 80 accept"]
+    );
+    let only = "firewall = [{ port = 22, from = '10.0.0.9' }]";
+    assert_eq!(chain(only, "web", None), ["drop", "ip saddr 10.0.0.9/32 tcp dport 22 accept"]);
+    assert_eq!(chain("firewall = [{ ports = '1-1024', from = 'lb' }]", "web", None)[..2], ["drop", ssh]);
 }
 
 #[test]
