@@ -1,13 +1,16 @@
 //! The desired state as the node stores it, with the state to go back to.
 
-use std::collections::BTreeSet;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use muster_shared::blob::Hash;
 use muster_shared::desired::{Desired, Header, OnRemove, Release, Resource, ResourceKey, VipSpec};
 use muster_shared::names::NodeId;
-use muster_shared::report::Received;
+use muster_shared::report::{Received, ResourceState, ResourceStatus};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::trial::{Stage, Trial};
@@ -27,6 +30,9 @@ pub struct Mandate {
     /// What has come since then and asks to be kept on removal. It may be what has cut the node off.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unconfirmed: BTreeSet<ResourceKey>,
+    /// These had failed when the rest was confirmed. They are tried again, so their trial is still to come.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    deferred: BTreeSet<ResourceKey>,
     pub trial: Option<Trial>,
 }
 
@@ -52,6 +58,7 @@ impl Mandate {
             resources: Resources(desired.resources.as_slice().into()),
             confirmed: Some(Resources::default()),
             unconfirmed: desired.resources.iter().filter(is_kept).map(Resource::key).collect(),
+            deferred: BTreeSet::new(),
             trial: desired.header.enforce.then(Trial::new),
         };
         let Some(held) = held else { return Admission::Changed(next) };
@@ -63,6 +70,7 @@ impl Mandate {
             next = Self {
                 confirmed: held.confirmed.clone(),
                 unconfirmed: held.unconfirmed.clone(),
+                deferred: held.deferred.clone(),
                 trial: held.trial.clone(),
                 ..next
             };
@@ -80,15 +88,39 @@ impl Mandate {
             // Nothing is enforced, so the machine stays as it was last confirmed.
             _ if !next.header.enforce => {}
             Some(trial) => next.trial = Some(trial.superseded(is_new)),
-            None if is_new || held.confirmed.is_some() => {}
-            None => next.confirm(),
+            None if is_new || (held.confirmed.is_some() && held.deferred.is_empty()) => {}
+            None => next.confirm(&held.deferred),
         }
         Admission::Changed(next)
     }
 
-    pub fn confirm(&mut self) {
-        (self.confirmed, self.trial) = (None, None);
-        self.unconfirmed.clear();
+    /// A change to one of the `failed` resources is not on the machine, so the link proves nothing about it.
+    pub fn confirm(&mut self, failed: &BTreeSet<ResourceKey>) {
+        let before = self.confirmed.take().unwrap_or_else(|| self.resources.clone());
+        let [old, new] = [&before, &self.resources].map(|all| {
+            all.0.iter().map(|one| (one.key(), one)).filter(|(key, _)| failed.contains(key)).collect::<BTreeMap<_, _>>()
+        });
+        self.deferred = failed.iter().filter(|key| old.get(*key) != new.get(*key)).cloned().collect();
+        if !self.deferred.is_empty() {
+            let proven = self.resources.0.iter().filter(|resource| !failed.contains(&resource.key()));
+            self.confirmed = Some(Resources(proven.chain(old.into_values()).cloned().collect()));
+        }
+        self.unconfirmed.retain(|key| self.deferred.contains(key));
+        self.trial = None;
+    }
+
+    /// Begins a trial if a deferred change has got through, and says whether it did. `statuses` are sorted by key.
+    pub fn try_deferred(&mut self, statuses: &[ResourceStatus]) -> bool {
+        // What has been removed has no status.
+        let is_through = |key: &ResourceKey| {
+            let found = statuses.binary_search_by(|status| status.key.cmp(key)).ok();
+            found.is_none_or(|index| statuses[index].state == ResourceState::Converged)
+        };
+        let begins = self.trial.is_none() && self.deferred.iter().any(is_through);
+        if begins {
+            self.trial = Some(Trial::new().superseded(false));
+        }
+        begins
     }
 
     pub fn received(&self) -> Received {
@@ -169,112 +201,5 @@ impl Serialize for Resources {
 impl<'de> Deserialize<'de> for Resources {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(Vec::<Lenient>::deserialize(deserializer)?.into_iter().map(|read| read.0).collect()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use muster_shared::blob::Blob;
-    use muster_shared::desired::{Generation, HostnameSpec, KeepalivedSpec};
-    use muster_shared::durable::Stored;
-
-    use super::*;
-
-    fn state(counter: u64, revision: u64, name: &str, enforce: bool) -> Desired {
-        let resources = vec![Resource::Hostname(HostnameSpec { name: name.parse().unwrap(), domain: None })];
-        let confirm_timeout = Duration::from_secs(60);
-        let digest = muster_shared::wire::digest(enforce, confirm_timeout, None, &resources);
-        let header =
-            Header { generation: Generation { epoch: 1, counter }, digest, revision, enforce, confirm_timeout };
-        Desired { header, agent: None, resources, inline: Default::default() }
-    }
-
-    fn offer(held: Option<&Mandate>, desired: &Desired) -> Admission {
-        Mandate::admit(held, &NodeId::from_bytes([1; 6]), desired)
-    }
-
-    fn after(held: Option<&Mandate>, desired: &Desired) -> Mandate {
-        match offer(held, desired) {
-            Admission::Changed(mandate) | Admission::Restamped(mandate) => mandate,
-            other => panic!("{other:?}"),
-        }
-    }
-
-    fn confirmed(desired: &Desired) -> Mandate {
-        let mut mandate = after(None, desired);
-        mandate.confirm();
-        mandate
-    }
-
-    fn undone(mut mandate: Mandate) -> Vec<Resource> {
-        mandate.trial.as_mut().unwrap().stage = Stage::Undone;
-        mandate.in_force().to_vec()
-    }
-
-    #[test]
-    fn a_late_or_doubled_state_does_no_harm() {
-        let held = confirmed(&state(5, 1, "a", true));
-        assert_eq!(offer(Some(&held), &state(4, 2, "b", true)), Admission::Older);
-        assert_eq!(offer(Some(&held), &state(5, 1, "a", true)), Admission::Repeat);
-        let as_another_node = Mandate::admit(Some(&held), &NodeId::from_bytes([2; 6]), &state(1, 2, "b", true));
-        assert!(matches!(as_another_node, Admission::Changed(_)));
-    }
-
-    #[test]
-    fn only_a_new_revision_is_put_on_trial() {
-        let held = confirmed(&state(1, 1, "a", true));
-        assert_eq!(after(Some(&held), &state(2, 1, "b", true)).stage(), None);
-        assert_eq!(after(Some(&held), &state(2, 2, "b", true)).stage(), Some(Stage::Trying));
-    }
-
-    #[test]
-    fn an_undo_goes_back_to_what_was_last_enforced_and_confirmed() {
-        let first = state(1, 1, "a", true);
-        assert_eq!(undone(after(None, &first)), []);
-        let unconfirmed = after(Some(&confirmed(&first)), &state(2, 2, "b", true));
-        assert_eq!(undone(after(Some(&unconfirmed), &state(3, 3, "c", true))), first.resources);
-        let only_observed = after(None, &state(1, 1, "a", false));
-        assert_eq!(undone(after(Some(&only_observed), &state(2, 2, "a", true))), []);
-    }
-
-    #[test]
-    fn a_resource_earns_its_keep_only_once_a_state_with_it_is_confirmed() {
-        let with_kept = |revision, name| {
-            let mut desired = state(revision, revision, name, true);
-            let spec = KeepalivedSpec {
-                content: Some(Blob::of(b"")),
-                generated: None,
-                on_remove: OnRemove::Keep,
-                sensitive: false,
-            };
-            desired.resources.push(Resource::Keepalived(spec));
-            desired
-        };
-        let mut held = after(Some(&confirmed(&state(1, 1, "a", true))), &with_kept(2, "b"));
-        let taken_back = state(3, 3, "a", true);
-        assert_eq!(after(Some(&held), &taken_back).unconfirmed, [Resource::KEEPALIVED_KEY.to_owned()].into());
-        held.confirm();
-        assert!(after(Some(&held), &taken_back).unconfirmed.is_empty());
-        assert!(after(Some(&held), &with_kept(3, "c")).unconfirmed.is_empty());
-    }
-
-    #[test]
-    fn a_blamed_state_is_not_tried_again_under_a_new_generation() {
-        let mut held = after(None, &state(1, 1, "a", true));
-        held.trial.as_mut().unwrap().stage = Stage::Blamed;
-        assert_eq!(after(Some(&held), &state(2, 1, "a", true)).stage(), Some(Stage::Blamed));
-        assert_eq!(after(Some(&held), &state(2, 2, "b", true)).stage(), Some(Stage::Trying));
-    }
-
-    #[test]
-    fn a_kind_stored_by_a_later_build_is_unknown_until_the_state_comes_again() {
-        let desired = state(1, 1, "a", true);
-        let json = String::from_utf8(confirmed(&desired).to_json().unwrap()).unwrap();
-        assert_eq!(Mandate::from_json(json.as_bytes()).unwrap(), confirmed(&desired));
-
-        let read = Mandate::from_json(json.replace(r#"{"hostname":"#, r#"{"later":"#).as_bytes()).unwrap();
-        assert_eq!(*read.in_force(), [Resource::Unknown { key: "hostname".into(), kind: "later".into() }]);
-        assert!(!read.is_understood());
-        assert_eq!(after(Some(&read), &desired).stage(), Some(Stage::Trying));
     }
 }

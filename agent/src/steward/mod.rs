@@ -185,6 +185,8 @@ impl Steward {
         let unconfirmed = self.custody.mandate.as_ref().map(|mandate| mandate.unconfirmed.clone()).unwrap_or_default();
         self.exports.aim(&resources, retry);
         self.serial += 1;
+        // A state that is replaced before its verdict has left contents, and they may be secrets.
+        self.retained = None;
         self.wiring.targets.send_replace(Some(Target { serial: self.serial, resources, unconfirmed, mode, retry }));
     }
 
@@ -213,8 +215,17 @@ impl Steward {
         let (question, timer) = loop {
             let Some(mandate) = &mut self.custody.mandate else { break (None, None) };
             let (timeout, revision) = (mandate.confirm_timeout(), mandate.header.revision);
+            let outcome = self.wiring.outcomes.borrow();
+            if outcome.serial == self.serial && mandate.try_deferred(&outcome.resources) {
+                self.custody.save_trial();
+                continue;
+            }
             let Some(trial) = &mut mandate.trial else { break (None, None) };
-            let (changed, applied) = progress(&self.wiring.outcomes.borrow(), self.serial, trial.stage);
+            let (changed, applied) = progress(&outcome, self.serial, trial.stage);
+            let failed =
+                outcome.resources.iter().filter(|r| matches!(r.state, ResourceState::Failed | ResourceState::Reverted));
+            let failed = failed.map(|status| status.key.clone()).collect();
+            drop(outcome);
             if self.paused_until.is_some() {
                 trial.suspend();
                 break (None, None);
@@ -227,7 +238,7 @@ impl Steward {
             match trial.advance(Seen { changed, applied, reached, linked }, timeout, Instant::now()) {
                 Step::Wait(timer) => break (trial.wants_handshakes().then_some(question), timer),
                 Step::Confirmed => {
-                    mandate.confirm();
+                    mandate.confirm(&failed);
                     self.custody.save_trial();
                 }
                 Step::Moved => {

@@ -1,7 +1,7 @@
 //! The agent before a coordinator that is later than itself, or says what the real one never would.
 
 use muster_shared::blob::CHUNK;
-use muster_shared::desired::Resource;
+use muster_shared::desired::{Command, Resource};
 use muster_shared::report::ResourceState;
 use muster_shared::wire::{self, Dismissal, Message, Refusal};
 use muster_tests::{Agent, Build, StandIn, wait_for};
@@ -159,4 +159,23 @@ fn dead_addresses_and_other_fleets_coordinators_do_not_keep_an_agent_from_its_ow
     agent.restart_with(&token.reveal());
     stand_in.wait_for("a session", |heard| !heard.statuses.is_empty());
     assert!(stranger.script().joins.is_empty());
+}
+
+#[test]
+fn the_contents_of_a_state_that_is_taken_back_before_its_verdict_do_not_stay() {
+    let stand_in = StandIn::start();
+    stand_in.want(Vec::new(), None);
+    let agent = Agent::start(&Build::current(), &stand_in.token.reveal());
+    stand_in.wait_for("a verdict", |heard| heard.verdict().is_some());
+    let Resource::File(mut file) = stand_in.file("/key", "a secret") else { panic!() };
+    let copy = agent.path(format!("/var/lib/muster-agent/blobs/{}", file.content.hash));
+    let arguments = ["-c", "touch began; while test -e began; do sleep 0.02; done"].map(String::from).into();
+    file.validate = Some(Command { program: "sh".into(), arguments });
+    stand_in.want(vec![Resource::File(file)], None);
+    wait_for("the validator", || agent.path("/began").exists());
+    assert!(copy.exists());
+    stand_in.want(Vec::new(), None);
+    wait_for("the next state", || !agent.read("/var/lib/muster-agent/desired.json").unwrap().contains("/key"));
+    std::fs::remove_file(agent.path("/began")).unwrap();
+    wait_for("the copy to go", || !copy.exists());
 }

@@ -85,3 +85,21 @@ fn an_outage_at_any_other_time_undoes_nothing() {
     agent.restart_with("");
     stays(&agent);
 }
+
+#[test]
+fn a_change_that_fails_at_first_and_cuts_the_node_off_later_is_undone_alone() {
+    let (relay, coordinator) = Relay::with_coordinator(&Build::current());
+    let rest = "validate = ['sh', '-c', 'test -e ready', '{path}']\n[[files]]\npath = '/other'\ncontent = 'stays'\n";
+    coordinator.apply(&(fleet("closed", "2s") + rest));
+    let agent = Agent::start(&Build::current(), &coordinator.join_token("edge", &["--name", "edge-1"]));
+    let rules = agent.path(RULES);
+    relay.block_new_flows_when(move || std::fs::read(&rules).is_ok_and(|rules| rules == b"closed"));
+    wait_for("the rest to be confirmed", || {
+        let stored = agent.read("/var/lib/muster-agent/desired.json");
+        stored.is_some_and(|stored| stored.contains("/other") && stored.contains(r#""trial":null"#))
+    });
+    agent.write("/ready", "");
+    wait_for_rules(&agent, "closed");
+    wait_for("the undo", || agent.read(RULES).is_none());
+    assert_eq!(agent.read("/other").unwrap(), "stays");
+}
