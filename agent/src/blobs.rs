@@ -5,11 +5,13 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use muster_shared::blob::{Blob, Hash};
 use muster_shared::durable;
 use tokio::sync::watch;
 
+use crate::host::lock;
 use crate::layout::Layout;
 
 #[derive(Debug, Clone)]
@@ -17,13 +19,15 @@ pub struct Blobs {
     directory: PathBuf,
     /// Why the last attempt to get a blob failed. Its watchers also wake when a blob arrives.
     obstacles: watch::Sender<BTreeMap<Hash, String>>,
+    /// Those that were there at the last look.
+    seen: Arc<Mutex<BTreeSet<Hash>>>,
 }
 
 impl Blobs {
     pub fn open(layout: &Layout) -> io::Result<Self> {
         let directory = layout.state("blobs");
         DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-        Ok(Self { directory, obstacles: watch::Sender::default() })
+        Ok(Self { directory, obstacles: watch::Sender::default(), seen: Arc::default() })
     }
 
     /// A file at this path was whole and verified when it was put there.
@@ -37,7 +41,26 @@ impl Blobs {
     }
 
     pub fn has(&self, blob: Blob) -> bool {
-        fs::metadata(self.path(blob.hash)).is_ok_and(|file| file.len() == blob.size)
+        let is_there = fs::metadata(self.path(blob.hash)).is_ok_and(|file| file.len() == blob.size);
+        let mut seen = lock(&self.seen);
+        if is_there {
+            seen.insert(blob.hash)
+        } else {
+            seen.remove(&blob.hash)
+        };
+        is_there
+    }
+
+    /// [`Self::has`], but with no second look. One that goes missing is found out by the pass that needs it.
+    pub fn had(&self, blob: Blob) -> bool {
+        let is_seen = lock(&self.seen).contains(&blob.hash);
+        is_seen || self.has(blob)
+    }
+
+    /// Removes one that the disk has spoilt, so that it is fetched again.
+    pub fn discard(&self, hash: Hash) {
+        let _ = fs::remove_file(self.path(hash));
+        lock(&self.seen).remove(&hash);
     }
 
     pub fn put(&self, content: &[u8]) -> io::Result<Blob> {
@@ -97,6 +120,7 @@ impl Blobs {
             obstacles.retain(|hash, _| keep.contains(hash));
             false
         });
+        lock(&self.seen).retain(|hash| keep.contains(hash));
         for entry in fs::read_dir(&self.directory)? {
             let path = entry?.path();
             let hash = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
@@ -105,5 +129,23 @@ impl Blobs {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blob_is_looked_for_once_until_it_is_known_to_have_gone() {
+        let root = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(&Layout::new(Some(root.path().into()))).unwrap();
+        let [lost, spoilt, old] = [b"a", b"b", b"c"].map(|content| blobs.put(content).unwrap());
+        assert!(blobs.had(lost) && blobs.had(spoilt) && blobs.had(old));
+        fs::remove_file(blobs.path(lost.hash)).unwrap();
+        blobs.discard(spoilt.hash);
+        blobs.retain(&[lost.hash, spoilt.hash].into()).unwrap();
+        assert_eq!([lost, spoilt, old].map(|blob| blobs.had(blob)), [true, false, false]);
+        assert!(!blobs.has(lost) && !blobs.had(lost));
     }
 }

@@ -37,7 +37,7 @@ pub async fn run(
         });
         while tasks.try_join_next().is_some() {}
         for blob in needs {
-            if !fetching.contains_key(&blob) && !blobs.has(blob) {
+            if !fetching.contains_key(&blob) && !blobs.had(blob) {
                 fetching.insert(blob, tasks.spawn(obtain(blob, blobs.clone(), link.clone(), turns.clone())));
             }
         }

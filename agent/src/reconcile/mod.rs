@@ -113,6 +113,11 @@ pub async fn run(
             Some(finished) = reconciler.passes.join_next() => {
                 let (group, report) = finished?;
                 reconciler.finish(&group, report);
+                // Each turn of this loop goes through every group.
+                while let Some(finished) = reconciler.passes.try_join_next() {
+                    let (group, report) = finished?;
+                    reconciler.finish(&group, report);
+                }
                 has_news = true;
             }
             keys = reconciler.bench.watcher.next() => {

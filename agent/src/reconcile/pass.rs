@@ -1,10 +1,11 @@
 //! One pass over one group. Every change is a trial: validate, apply, run the triggers, else put the last good back.
 
+mod abreast;
 mod observe;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use muster_shared::desired::{Resource, ResourceKey};
@@ -171,32 +172,44 @@ impl Pass<'_> {
         if let Err(error) = self.run_actions(&mut recovery) {
             return Err(self.revert(&error, recovery));
         }
-        for member in &mut self.members {
+        abreast::each(&mut self.members, &|_, member| {
             // Power fails here: those not yet committed still owe their actions, which run once more.
             let saved = if member.is_changing { member.commit() } else { member.settle(true) };
             member.problem = member.problem.take().or(saved.err().as_ref().map(describe));
-        }
+        });
         Ok(())
     }
 
     /// Puts each goal on the machine, up to the first member that fails.
     fn advance(&mut self) -> Result<(), (usize, anyhow::Error)> {
-        let mut is_unchecked = false;
-        for (index, member) in self.members.iter_mut().enumerate() {
-            if member.is_changing {
-                member.advance(self.sensitive).map_err(|error| (index, error))?;
+        let (sensitive, failure) = (self.sensitive, OnceLock::new());
+        let (mut first, mut is_unchecked) = (0, false);
+        // Files with no validator do not depend on each other, but a path may have to be given up before it is taken.
+        let lane = |member: &Member| match member.goal {
+            Goal::Version(Resource::File(file)) if file.validate.is_none() => Some(file.stage()),
+            _ => None,
+        };
+        for run in self.members.chunk_by_mut(|one, next| lane(one).is_some() && lane(one) == lane(next)) {
+            abreast::each(run, &|index, member| match (failure.get(), member.is_changing) {
+                (Some(_), _) => {}
+                (None, true) => _ = member.advance(sensitive).map_err(|error| failure.set((first + index, error))),
+                (None, false) => member.problem = member.hold().err().as_ref().map(describe),
+            });
+            if failure.get().is_some() {
+                break;
+            }
+            for (index, member) in run.iter().enumerate() {
                 // What is owed tells of a write that a crash has parted from its validation.
-                let is_written = member.touched || !member.entry.owed.is_empty();
+                let is_written = member.is_changing && (member.touched || !member.entry.owed.is_empty());
                 is_unchecked |= is_written && member.kinds().all(|kind| kind.stage() < Stage::ValidatedFile);
-            } else {
-                member.problem = member.hold().err().as_ref().map(describe);
+                // A file with no validator of its own is likely to be included by one that has.
+                if is_unchecked && !(member.is_changing && member.touched) && member.problem.is_none() {
+                    member.validate_again(sensitive).map_err(|error| (first + index, error))?;
+                }
             }
-            // A file with no validator of its own is likely to be included by one that has.
-            if is_unchecked && !(member.is_changing && member.touched) && member.problem.is_none() {
-                member.validate_again(self.sensitive).map_err(|error| (index, error))?;
-            }
+            first += run.len();
         }
-        Ok(())
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// Runs what is owed up to the first failure. `recovery` collects what would undo that, given the old files.

@@ -121,7 +121,7 @@ impl Schedule {
             let slot = &self.slots[index];
             if !slot.is_settled() && !open.iter().any(|other| self.slots[*other].step() == slot.step()) {
                 open.push(index);
-            } else if slot.since.is_some() && slot.failure().is_some() && slot.waits.is_none() {
+            } else if slot.can_be_needed() && slot.failure().is_some() && slot.waits.is_none() {
                 failed.push(index);
             }
 

@@ -8,6 +8,7 @@ use muster_shared::report::{ResourceState, ResourceStatus};
 use super::group::{Goal, Group};
 use super::order::Step;
 use super::pass;
+use crate::resources::Stage;
 
 /// Repairs that follow each other within this time are a fight with another program.
 const TRUCE: Duration = Duration::from_secs(5);
@@ -50,6 +51,12 @@ impl Slot {
     pub fn is_settled(&self) -> bool {
         matches!(self.waits, Some((ResourceState::Failed, _)))
             || self.statuses.as_ref().is_some_and(|all| all.iter().all(|status| status.state != ResourceState::Pending))
+    }
+
+    /// Whether a later step may fall with its change. Thousands of plain files that fail need no comparing.
+    pub fn can_be_needed(&self) -> bool {
+        self.since.is_some()
+            && (matches!(self.group.stage, Stage::EarlyFile | Stage::Packages) || !self.group.units.is_empty())
     }
 
     /// The first member that has failed or was reverted.

@@ -128,8 +128,7 @@ pub(super) fn put_blob(machine: &Machine, path: &Path, content: Blob, attributes
     let stored = machine.blobs.path(content.hash);
     machine.files.put(path, &Shape::File { content, attributes }, Source::Stored(&stored)).inspect_err(|error| {
         if files::kind_of(error) == Some(ErrorKind::InvalidData) {
-            // The disk has spoilt it. Once it is missing, it is fetched again.
-            let _ = std::fs::remove_file(&stored);
+            machine.blobs.discard(content.hash);
         }
     })
 }

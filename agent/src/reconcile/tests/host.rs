@@ -102,3 +102,19 @@ async fn a_change_to_one_of_many_files_opens_no_other_and_drift_is_still_put_bac
         assert_eq!(node.read("/many/3").unwrap(), "old");
     }
 }
+
+#[tokio::test]
+async fn a_large_group_is_whole_when_it_is_validated_and_goes_back_as_one() {
+    let mut node = Node::new();
+    let file = |node: &Node, path: &str| node.file_with(path, "x", "echo ran >>runs");
+    let mut files: Vec<_> = (10..74).map(|n| file(&node, &format!("/many/{n}"))).collect();
+    files.push(FileSpec { validate: Some(shell("test $(ls many | wc -l) = 64")), ..file(&node, "/main") });
+    node.sh("mkdir -p many/50");
+    let outcome = node.apply(&Vec::from_iter(&files)).await;
+    says(&outcome.resources[0], Failed, "it changes together with file:/many/50");
+    assert_eq!(node.read("/runs"), None);
+    node.sh("rmdir many/50");
+    node.send(resources(&Vec::from_iter(&files)), Mode::Enforce, true);
+    assert_eq!(states(&node.verdict().await), [Converged; 65]);
+    assert_eq!(node.read("/runs").unwrap(), "ran\n");
+}
