@@ -63,7 +63,7 @@ impl Sieve<'_> {
             return None;
         }
         let (mut met, mut good, mut left_out) = (HashSet::new(), HashSet::new(), Vec::new());
-        let (mut groups, mut faults) = (Vec::new(), HashMap::<NodeId, usize>::new());
+        let (mut groups, mut put_off, mut faults) = (Vec::new(), Vec::new(), HashMap::<NodeId, usize>::new());
         loop {
             let new = std::mem::take(&mut self.reads.records).into_iter().filter(|found| met.insert(found.id()));
             let (suspect, other) = new.partition(|found| suspects.contains(&found.publisher.id));
@@ -79,6 +79,12 @@ impl Sieve<'_> {
                 Ok(text) => {
                     good.extend(group.iter().map(Found::id));
                     best = Ok(text);
+                    groups.append(&mut put_off);
+                    continue;
+                }
+                // The template needs a record that is not among these, so they cannot be judged before it is found.
+                Err(why) if best.as_ref().is_err_and(|without_any| *without_any == why) => {
+                    put_off.push(group);
                     continue;
                 }
                 Err(why) => why,

@@ -206,3 +206,19 @@ fn an_error_quotes_no_secret_however_it_was_changed() {
     assert!(!error.contains("HUNTER") && error.contains("line 1"), "{error}");
     assert!(render("{{ secret('other') }}", &[]).unwrap_err().contains("`muster secret set other`"));
 }
+
+#[test]
+fn a_bad_record_is_found_also_if_the_template_needs_a_certain_good_one() {
+    let (needs, lists) = ("{{ (exports(node='n011') | first).value }}:", each("r.value"));
+    for bad in [0, 10, 12, 19] {
+        let mut values = ["1"; 20];
+        values[bad] = "a\nb";
+        let all = "1;".repeat(19);
+        for (template, text) in
+            [(format!("{needs}{lists}"), format!("1:{all}")), (format!("{lists}{needs}"), format!("{all}1:"))]
+        {
+            let sifted = render_all(&[("t.j2", &template)], &values);
+            assert_eq!((sifted.text, sifted.left_out.len()), (Ok(text), 1), "{bad} in {template}");
+        }
+    }
+}
