@@ -2,12 +2,14 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
+use muster_shared::blob::Hash;
 use muster_shared::names::{Name, NodePath};
 use muster_shared::text;
+use tokio::time::Instant;
 
 use super::apply;
 use super::client::{Client, Unreachable};
@@ -65,11 +67,10 @@ pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result
     let fetch = async |after| {
         client.post::<Option<ExportList>>(&["exports"], &ExportsQuery { filter: filter.clone(), after }).await
     };
-    let mut list = fetch(None).await?.context("the coordinator gave no list")?;
+    let list = fetch(None).await?.context("the coordinator gave no list")?;
     if matches!(command, ExportsCommand::List(_)) {
         return show(json, &list.records, |records| table(records));
     }
-    // Only whole lists are fetched, and only when the last is printed: a slow reader skips some, and gets the last.
     let next = async |after| loop {
         match fetch(Some(after)).await {
             Ok(Some(list)) => return Ok(list),
@@ -78,15 +79,25 @@ pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result
             Err(error) => return Err(error),
         }
     };
-    let mut changed_at: Option<Instant> = None;
-    loop {
+    let print = async |list: &ExportList| {
         let line = if json { serde_json::to_string(&list.records)? } else { String::new() };
         if !json {
             table(&list.records);
         }
-        if writeln!(io::stdout(), "{line}").is_err() {
-            return Ok(());
-        }
+        Ok(writeln!(io::stdout(), "{line}").is_ok())
+    };
+    watch(list, next, print).await
+}
+
+/// Only whole lists are fetched, and only when the last is printed: a slow reader skips some, and gets the last.
+/// `print` says whether anybody still reads.
+async fn watch(
+    mut list: ExportList,
+    next: impl AsyncFn(Hash) -> Result<ExportList>,
+    print: impl AsyncFn(&ExportList) -> Result<bool>,
+) -> Result<()> {
+    let mut changed_at: Option<Instant> = None;
+    while print(&list).await? {
         let printed = list.digest;
         while list.digest == printed {
             list = next(printed).await?;
@@ -99,6 +110,7 @@ pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result
         }
         changed_at = Some(Instant::now());
     }
+    Ok(())
 }
 
 fn table(records: &[ExportView]) {
@@ -119,4 +131,41 @@ pub async fn render(state_dir: Option<&Path>, Render { fleet, node, path }: Rend
             false => drop(io::stdout().write_all(shown.content.as_bytes())),
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    /// The list has each state from its millisecond on. Gives the states printed, each with its second.
+    async fn printed(states: impl IntoIterator<Item = (u64, u8)>, seconds_to_print: u64) -> Vec<(u64, u8)> {
+        let (began, states, printed) = (Instant::now(), Vec::from_iter(states), RefCell::new(Vec::new()));
+        let list = |state| ExportList { digest: Hash([state; 32]), records: Vec::new() };
+        let next = async |after| loop {
+            let now = states.iter().rfind(|(at, _)| Duration::from_millis(*at) <= began.elapsed());
+            match list(now.map_or(0, |(_, state)| *state)) {
+                list if list.digest != after => return Ok(list),
+                _ => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        };
+        let print = async |list: &ExportList| {
+            printed.borrow_mut().push((began.elapsed().as_secs(), list.digest.0[0]));
+            tokio::time::sleep(Duration::from_secs(seconds_to_print)).await;
+            Ok(true)
+        };
+        tokio::time::timeout(Duration::from_secs(100), watch(list(0), next, print)).await.unwrap_err();
+        printed.into_inner()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watcher_is_woken_twice_by_a_burst_and_gets_the_last_state_however_slow_it_is() {
+        let burst = |count, spacing| (1..=count).map(move |n| (1000 + u64::from(n - 1) * spacing, n));
+        assert_eq!(printed([(1000, 1), (5000, 2)], 0).await, [(0, 0), (1, 1), (5, 2)]);
+        assert_eq!(printed(burst(50, 50), 0).await, [(0, 0), (1, 1), (4, 50)]);
+        assert_eq!(printed([(1000, 1), (1100, 2), (1400, 1)], 0).await, [(0, 0), (1, 1)]);
+        assert_eq!(printed(burst(25, 1000), 0).await, [(0, 0), (1, 1), (12, 12), (23, 23), (26, 25)]);
+        assert_eq!(printed(burst(100, 300), 20).await, [(0, 0), (20, 64), (40, 100)]);
+    }
 }
