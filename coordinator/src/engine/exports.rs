@@ -88,6 +88,7 @@ impl Engine {
         self.world.seen.exports.remove(id);
         self.renderer.publish(id, None);
         self.live.remarked.retain(|(node, _), _| node != id);
+        self.live.arrivals.remove(id);
         self.forget_feedback(id);
         self.forget_in_trials(id);
     }

@@ -8,7 +8,7 @@ use muster_shared::names::NodeId;
 
 use super::Engine;
 use super::feedback::Feedback;
-use super::trials::Trial;
+use super::trials::{Arrival, Trial};
 use crate::plan::burst::Burst;
 use crate::plan::exports::{Input, Records};
 use crate::plan::live::Service;
@@ -27,7 +27,14 @@ pub(super) struct Live {
     pub trials: BTreeMap<Service, Trial>,
     /// The nodes that have not been rendered since the start, while a trial from before it is open.
     pub unrendered: BTreeSet<NodeId>,
+    pub arrivals: BTreeMap<NodeId, Arrival>,
     pub feedback: Feedback,
+}
+
+impl Live {
+    pub fn has_unspread_changes(&self) -> bool {
+        self.bursts.values().any(|(burst, _)| burst.due().is_some())
+    }
 }
 
 impl Engine {

@@ -12,7 +12,7 @@ use super::Engine;
 use crate::plan::live::{self, Service};
 use crate::plan::render::{Rendered, pool_in};
 use crate::plan::standing::{self, ProblemKind};
-use crate::world::{EventKind, Hold, Node, Now};
+use crate::world::{EventKind, FirstNode, Hold, Node, Now, OpenTrials};
 
 /// How long the first node may take to give a verdict.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -46,6 +46,14 @@ struct First {
     failure: Option<String>,
 }
 
+/// The revision that a node was last rendered from.
+#[derive(Default)]
+pub(super) struct Arrival {
+    revision: u64,
+    /// What the wave that brought it there has disturbed, and is watching.
+    services: BTreeSet<Service>,
+}
+
 enum Verdict {
     Passed,
     Failed(String),
@@ -57,10 +65,13 @@ enum Verdict {
 
 impl Engine {
     pub(super) fn resume_trials(&mut self) {
-        for (service, node) in &self.world.trials.first_nodes {
-            let (node, (keys, excused, since, well_since, failure)) = (node.clone(), Default::default());
+        for (service, FirstNode { node, excused, has_failed }) in &self.world.trials.first_nodes {
+            let (node, excused, (keys, since, well_since)) = (node.clone(), excused.clone(), Default::default());
+            let failure = has_failed.then(|| "it had failed before the coordinator started".to_owned());
             let first = Some(First { node, since, keys, excused, well_since, failure });
-            self.live.trials.insert(service.clone(), Trial { first, ..Trial::default() });
+            self.live.trials.insert(service.clone(), Trial { first, has_failed: *has_failed, ..Trial::default() });
+        }
+        if self.world.trials.some_unbegun || !self.live.trials.is_empty() {
             self.live.unrendered = self.world.nodes.keys().cloned().collect();
         }
     }
@@ -76,10 +87,17 @@ impl Engine {
 
     /// `wanted`, without the changes that have yet to be proved. Any other change goes through.
     pub(super) fn hold_untried(&mut self, id: &NodeId, wanted: &Arc<Rendered>) -> Arc<Rendered> {
-        let trials = &mut self.live.trials;
+        let (trials, arrival) = (&mut self.live.trials, self.live.arrivals.entry(id.clone()).or_default());
+        let (is_in_wave, revision) =
+            (self.world.is_in_wave(id), self.world.nodes.get(id).map_or(0, |node| node.revision));
+        let has_moved = std::mem::replace(&mut arrival.revision, revision) != revision;
+        if has_moved || !is_in_wave {
+            arrival.services.clear();
+        }
         let mut base = self.outputs.get(id).cloned();
         if self.live.unrendered.remove(id) {
-            let mut unknown = live::unknown_before(wanted, |service| trials.contains_key(service));
+            let mut unknown =
+                live::unknown_before(wanted, |service| self.world.trials.some_unbegun || trials.contains_key(service));
             for (service, keys) in live::services(&unknown, wanted) {
                 if let Some(first) =
                     trials.get_mut(&service).and_then(|trial| trial.first.as_mut()).filter(|first| first.node == *id)
@@ -107,12 +125,20 @@ impl Engine {
             }
         }
         let mut untried = live::services(&base, wanted);
-        if self.world.is_in_wave(id) {
+        if is_in_wave {
             // A wave is a trial of its own, but only of what it changes.
             untried.retain(|service, _| {
-                let Some(trial) = trials.get_mut(service) else { return false };
-                trial.first.take_if(|first| first.node == *id && !trial.waiting.contains_key(id));
-                trial.waiting.get(id).is_some_and(|before| !live::services(before, wanted).contains_key(service))
+                let trial = trials.get_mut(service);
+                let before = trial.as_ref().and_then(|trial| trial.waiting.get(id));
+                let is_as_before = before.is_some_and(|before| !live::services(before, wanted).contains_key(service));
+                if is_as_before || !(has_moved || arrival.services.contains(service)) {
+                    return true;
+                }
+                if let Some(trial) = trial {
+                    trial.first.take_if(|first| first.node == *id && !trial.waiting.contains_key(id));
+                }
+                arrival.services.insert(service.clone());
+                false
             });
         }
         for (service, trial) in trials.iter_mut().filter(|(service, _)| !untried.contains_key(*service)) {
@@ -132,7 +158,9 @@ impl Engine {
 
     /// Says whether it has let a change through.
     pub(super) fn judge_trials(&mut self, now: Now) -> bool {
-        let mut first_nodes = BTreeMap::new();
+        let mut fleets = self.world.goal().map(|(goal, _)| &*goal.fleet).into_iter().chain(self.world.fleet());
+        let some_unbegun = self.live.has_unspread_changes() && fleets.any(live::has_services);
+        let mut open = OpenTrials { some_unbegun, ..OpenTrials::default() };
         for (service, mut trial) in std::mem::take(&mut self.live.trials) {
             let reason = self.step(&service, &mut trial, now);
             self.stale.extend(trial.proved.keys().filter(|id| self.outputs.contains_key(*id)).cloned());
@@ -142,17 +170,18 @@ impl Engine {
             }
             let hold: &mut Hold = self.world.seen.holds.entry(service.clone()).or_default();
             (hold.reason, hold.failed) = (reason, trial.first.as_ref().is_some_and(|first| first.failure.is_some()));
-            first_nodes.extend(
-                trial
-                    .first
-                    .as_ref()
-                    .filter(|_| !trial.waiting.is_empty())
-                    .map(|first| (service.clone(), first.node.clone())),
-            );
+            match &trial.first {
+                Some(First { node, excused, failure, .. }) if !trial.waiting.is_empty() => {
+                    let first =
+                        FirstNode { node: node.clone(), excused: excused.clone(), has_failed: failure.is_some() };
+                    open.first_nodes.insert(service.clone(), first);
+                }
+                _ => open.some_unbegun |= trial.waiting.len() > 1,
+            }
             self.live.trials.insert(service, trial);
         }
         // In the transaction before the first node is sent anything, so that a restart lets no untried change out.
-        self.world.trials.update(|trials| trials.first_nodes = first_nodes);
+        self.world.trials.update(|trials| *trials = open);
         !self.stale.is_empty()
     }
 

@@ -6,6 +6,7 @@ use muster_shared::desired::{Resource, ResourceKey};
 
 use super::change::{Difference, differences};
 use super::render::Rendered;
+use crate::fleet::Fleet;
 
 /// What a change sets off, in words: "reload nginx.service".
 pub type Service = String;
@@ -19,6 +20,13 @@ fn service_of(resource: &Resource) -> Option<Service> {
         Resource::Keepalived(spec) if spec.content.is_some() => Some("reload keepalived".to_owned()),
         _ => None,
     }
+}
+
+/// Whether a change of pools or exports could ever disturb a service.
+pub fn has_services(fleet: &Fleet) -> bool {
+    let mut templated = fleet.entries.iter().filter(|entry| entry.template.is_some()).map(|entry| &entry.resource);
+    templated.any(|resource| matches!(resource, Resource::Keepalived(_)) || service_of(resource).is_some())
+        || fleet.collects.iter().any(|entry| !entry.like.triggers.is_empty())
 }
 
 fn disturbed(difference: &Difference<'_>) -> Option<Service> {
@@ -69,7 +77,9 @@ pub fn graft(onto: &Rendered, from: &Rendered, keys: &BTreeSet<ResourceKey>) -> 
 /// The state with "keep what you have" for the files of these services. It stands for a state that a restart forgot.
 pub fn unknown_before(state: &Rendered, is_chosen: impl Fn(&Service) -> bool) -> Rendered {
     let mut unknown = state.clone();
-    for resource in unknown.resources.iter_mut().filter(|resource| matches!(resource, Resource::File(_))) {
+    // The peers of a generated VIP must go on hearing of each other.
+    let is_generated = |resource: &Resource| matches!(resource, Resource::Keepalived(spec) if spec.generated.is_some());
+    for resource in unknown.resources.iter_mut().filter(|resource| !is_generated(resource)) {
         if service_of(resource).is_some_and(|service| is_chosen(&service)) {
             *resource =
                 Resource::Held { key: resource.key(), reason: "its change is being tried on another node".to_owned() };

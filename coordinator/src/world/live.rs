@@ -18,7 +18,17 @@ pub struct ExportedKind {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct OpenTrials {
     /// The node that tries each, by what it reloads.
-    pub first_nodes: BTreeMap<String, NodeId>,
+    pub first_nodes: BTreeMap<String, FirstNode>,
+    /// A change has yet to get a first node, so that after a restart any service may have an untried one.
+    pub some_unbegun: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FirstNode {
+    pub node: NodeId,
+    /// The checks and VRRP instances that failed before.
+    pub excused: BTreeSet<String>,
+    pub has_failed: bool,
 }
 
 impl Stored for ExportedKind {

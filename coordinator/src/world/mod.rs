@@ -26,7 +26,7 @@ use muster_shared::names::{Name, NodeId};
 use serde::{Deserialize, Serialize};
 
 pub use event::{Author, Event, EventKind};
-pub use live::{ExportedKind, Hold, OpenTrials};
+pub use live::{ExportedKind, FirstNode, Hold, OpenTrials};
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, is_local_interface};

@@ -1,6 +1,6 @@
 //! A live change that reloads a service goes to one node first.
 
-use super::exports::{LIST, fleet};
+use super::exports::{LIST, POOLS, fleet};
 use super::sim::{Sim, author};
 use crate::plan::standing::Stage;
 
@@ -105,4 +105,81 @@ fn backends_follow_at_once_while_a_file_is_held_back() {
         sim.live(sim.puppets.len() - 1);
         assert_eq!((sim.puppet(held).received, sim.sent(held, "/etc/app").unwrap()), (sent + 1, String::new()));
     }
+}
+
+#[test]
+fn a_change_during_a_wave_that_is_about_something_else_goes_to_one_node() {
+    let settings = format!("{CHECKED}\n[rollout]\nwaves = ['100%']");
+    let mut sim = Sim::converged(&story(&settings), &[("web", 1), ("lb", 3)]);
+    sim.apply(&story(&format!("{settings}\n[[files]]\npath = '/etc/unrelated'\ncontent = ''")));
+    assert!(sim.puppets.iter().all(|puppet| sim.engine.world.is_in_wave(&puppet.id)));
+    sim.export("web-1", &["key/a=breaks"]);
+    sim.advance(200);
+    assert_eq!(ever_had(&sim, "breaks"), ["lb-1"], "{}", sim.trail());
+
+    sim.export("web-1", &["key/a=mended"]);
+    sim.advance(60);
+    assert_eq!(ever_had(&sim, "mended").len(), 3, "{}", sim.trail());
+}
+
+#[test]
+fn a_change_that_a_restart_finds_without_a_first_node_still_gets_one() {
+    for (word, reached, readers_are_away) in [("breaks", 1, false), ("fine", 3, false), ("breaks", 1, true)] {
+        let mut sim = Sim::converged(&story(CHECKED), &[("web", 1), ("lb", 3)]);
+        if readers_are_away {
+            sim.puppets[1..].iter_mut().for_each(|puppet| puppet.powered = false);
+            sim.advance(2);
+        } else {
+            // No file shows this record, but the next one has to wait for a lull.
+            sim.export("web-1", &["key/a="]);
+            sim.advance(30);
+            sim.export("web-1", &["key/b="]);
+        }
+        sim.export("web-1", &[format!("key/b={word}")]);
+        assert!(sim.engine.world.trials.first_nodes.is_empty());
+        sim.restart();
+        sim.puppets.iter_mut().for_each(|puppet| puppet.powered = true);
+        sim.advance(200);
+        assert_eq!(ever_had(&sim, word).len(), reached, "{word}, {readers_are_away}");
+        assert!(!sim.engine.world.trials.some_unbegun);
+        assert_eq!(sim.standing("lb-3").stage == Stage::Converged, reached == 3);
+    }
+}
+
+#[test]
+fn a_restart_remembers_that_the_first_node_failed_and_what_ailed_it_before() {
+    let mut sim = Sim::converged(&story(CHECKED), &[("web", 1), ("lb", 3)]);
+    sim.export("web-1", &["key/a=breaks"]);
+    sim.advance(20);
+    sim.puppet("lb-1").powered = false;
+    sim.restart();
+    sim.advance(300);
+    assert_eq!((ever_had(&sim, "breaks"), sim.export_events().len()), (vec!["lb-1".to_owned()], 1));
+
+    let mut sim = Sim::converged(&story(CHECKED), &[("web", 1), ("lb", 3)]);
+    sim.puppets.iter_mut().for_each(|puppet| puppet.sick = true);
+    sim.advance(2);
+    sim.export("web-1", &["key/a=good"]);
+    sim.restart();
+    sim.advance(30);
+    assert_eq!(ever_had(&sim, "good").len(), 3);
+}
+
+#[test]
+fn a_keepalived_template_stays_held_back_through_a_restart() {
+    let story = format!("{POOLS}[[keepalived]]\npools = ['lb']\ntemplate = 'conf'\n--- conf\n# {LIST}");
+    let mut sim = Sim::converged(&story, &[("web", 1), ("lb", 3)]);
+    let have_it = |sim: &Sim| {
+        sim.names(|puppet| {
+            let state = &puppet.state.as_ref().unwrap().1;
+            state.blobs().any(|blob| state.contents.get(&blob.hash).is_some_and(|text| text.ends_with(b"=new ")))
+        })
+    };
+    sim.puppet("lb-1").latency = 20;
+    sim.export("web-1", &["key/a=new"]);
+    sim.restart();
+    sim.advance(10);
+    assert_eq!(have_it(&sim), ["lb-1"]);
+    sim.advance(30);
+    assert_eq!(have_it(&sim).len(), 3);
 }
