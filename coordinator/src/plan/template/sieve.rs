@@ -25,8 +25,10 @@ impl Templates {
     pub fn render(&self, name: &str, inputs: &Inputs, suspects: &BTreeSet<NodeId>) -> Sifted {
         let (text, reads) = self.attempt(name, inputs, None);
         let mut sieve = Sieve { attempt: &|only| self.attempt(name, inputs, Some(only)), reads, attempts: 0 };
+        // With `default` or `is defined`, asking for a field that no record has is no mistake.
+        let is_typo = |error: &str| sieve.reads.misread && error.contains("undefined");
         let rescued = match &text {
-            Err(error) if !sieve.reads.records.is_empty() && !sieve.reads.misread && !sieve.reads.missing_secret => {
+            Err(error) if !sieve.reads.records.is_empty() && !is_typo(error) && !sieve.reads.missing_secret => {
                 sieve.sift(error, suspects)
             }
             _ => None,
@@ -103,7 +105,7 @@ impl Sieve<'_> {
             }
         }
         // An empty file is worse than the last good one.
-        best.ok().filter(|_| !good.is_empty() || faults.len() < 2).map(|text| (text, left_out))
+        best.ok().filter(|_| !good.is_empty() || (faults.len() < 2 && !self.reads.misread)).map(|text| (text, left_out))
     }
 }
 

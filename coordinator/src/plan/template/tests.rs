@@ -143,6 +143,7 @@ fn bad_records_are_left_out_and_a_bad_template_is_not_blamed_on_them() {
     assert_eq!((sifted.text.unwrap(), blamed), ("x;".repeat(197), ["n000", "n077", "n199"].into()));
 
     assert_eq!(render("{{ (exports() | first).value | int }}", &["bad", "7"]).unwrap(), "7");
+    assert_eq!(render(&each("r.weight | default(1) ~ r.value | int"), &["bad", "7"]).unwrap(), "17;");
     assert!(render(&each("r.vlaue"), &["a"]).unwrap_err().contains("r.vlaue"));
     assert!(render(&(each("r.value") + "{{ typo }}"), &["a"]).unwrap_err().contains("typo"));
     assert!(render(&each("r.value"), &["a\nb"; 50]).unwrap_err().contains("line break"));
