@@ -230,7 +230,7 @@ impl Reconciler {
             changed: self.changed,
             resources: self.schedule.statuses(),
             checks: self.checks.statuses(),
-            vrrp: self.vrrp.statuses().to_vec(),
+            vrrp: self.vrrp.statuses(),
             backends: self.vrrp.backends(),
             needs,
         }

@@ -47,6 +47,10 @@ impl Duty {
     }
 
     pub fn aim(&mut self, spec: &VipSpec, checks: &[CheckStatus]) {
+        if (&spec.on_master, &spec.on_backup) != (&self.spec.on_master, &self.spec.on_backup) {
+            // The problem makes the node unhealthy, which would stop the very rollout that mends the hook.
+            lock(&self.hooks).problem = None;
+        }
         self.spec.clone_from(spec);
         if self.mover.as_ref().map(Mover::spec) != spec.floating.as_ref() {
             self.mover = spec.floating.clone().map(|floating| Mover::start(floating, self.news.clone()));
@@ -150,6 +154,30 @@ fn run_hook(hook: &Command, role: &str, spec: &VipSpec) -> anyhow::Result<String
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_failed_hook_is_forgotten_once_it_is_changed() {
+        let (root, news) = (tempfile::tempdir().unwrap(), Arc::default());
+        let spec = |program: &str| VipSpec {
+            name: "front".parse().unwrap(),
+            addresses: Vec::new(),
+            interface: "eth0".into(),
+            track: Vec::new(),
+            on_master: None,
+            on_backup: Some(Command { program: program.into(), arguments: Vec::new() }),
+            floating: None,
+        };
+        let mut duty = Duty::new(&Layout::new(Some(root.path().into())), &spec("false"), &news);
+        duty.set_master(false);
+        while !duty.is_idle() {
+            news.notified().await;
+        }
+        let problems = ["false", "true"].map(|program| {
+            duty.aim(&spec(program), &[]);
+            duty.problems().count()
+        });
+        assert_eq!(problems, [1, 0]);
+    }
 
     #[test]
     fn one_failing_check_decides_and_one_without_a_verdict_decides_nothing() {

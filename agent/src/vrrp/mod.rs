@@ -15,6 +15,7 @@ mod look;
 pub mod takeover;
 pub mod tracks;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_shared::desired::{Resource, VipSpec};
@@ -88,13 +89,15 @@ pub struct Vrrp {
     layout: Layout,
     checks: watch::Sender<Vec<CheckStatus>>,
     follower: Option<Worker<follower::Aim, Vec<VrrpStatus>>>,
-    /// Answers `None` while the balancer does not.
-    watcher: Option<Worker<balancer::Aim, Option<Vec<BackendStatus>>>>,
+    watcher: Option<Worker<balancer::Aim, balancer::Answer>>,
+    /// The VIPs that need the balancer.
+    balanced: BTreeSet<String>,
 }
 
 impl Vrrp {
     pub fn new(layout: &Layout) -> Self {
-        Self { layout: layout.clone(), checks: watch::Sender::default(), follower: None, watcher: None }
+        let (checks, follower, watcher, balanced) = Default::default();
+        Self { layout: layout.clone(), checks, follower, watcher, balanced }
     }
 
     pub fn aim(&mut self, resources: &[Resource], mode: Mode) {
@@ -123,10 +126,12 @@ impl Vrrp {
             None => self.follower = Some(Worker::start(aim, |aims, out| follower::run(layout, aims, checks, out))),
         }
 
-        let draining = resources.iter().find_map(|resource| match resource {
-            Resource::Balancer(spec) => Some(spec.draining.clone()),
+        let spec = resources.iter().find_map(|resource| match resource {
+            Resource::Balancer(spec) => Some(spec),
             _ => None,
         });
+        spec.iter().for_each(|spec| self.balanced = balancer::files::vips(&spec.config));
+        let draining = spec.map(|spec| spec.draining.clone());
         let (layout, aim) = (self.layout.clone(), balancer::Aim { draining: draining.unwrap_or_default(), enforces });
         match &self.watcher {
             _ if !(has(Resource::BALANCER_KEY) && is_live) => self.watcher = None,
@@ -149,13 +154,13 @@ impl Vrrp {
     }
 
     pub fn backends(&self) -> Vec<BackendStatus> {
-        self.watcher.as_ref().and_then(|watcher| watcher.last.1.clone()).unwrap_or_default()
+        self.watcher.as_ref().and_then(|watcher| watcher.last.1.backends.clone()).unwrap_or_default()
     }
 
     /// The resources that may need putting right, and how long to wait before looking.
     pub fn suspects(&self) -> Vec<(&'static str, Duration)> {
         let is_stopped = self.statuses().iter().any(|instance| instance.state == VrrpState::Stopped);
-        let is_silent = self.watcher.as_ref().is_some_and(|watcher| watcher.last.1.is_none());
+        let is_silent = self.watcher.as_ref().is_some_and(|watcher| watcher.last.1.backends.is_none());
         let keys = [is_stopped.then_some(Resource::KEEPALIVED_KEY), is_silent.then_some(Resource::BALANCER_KEY)];
         keys.into_iter().flatten().map(|key| (key, RESTART_GRACE)).collect()
     }
@@ -166,8 +171,14 @@ impl Vrrp {
         keepalived.or(balancer).map(|whom| format!("asking {whom}"))
     }
 
-    pub fn statuses(&self) -> &[VrrpStatus] {
-        self.follower.as_ref().map_or(&[], |follower| &follower.last.1)
+    pub fn statuses(&self) -> Vec<VrrpStatus> {
+        let mut statuses = self.follower.as_ref().map(|follower| follower.last.1.clone()).unwrap_or_default();
+        // Such a peer is a backup to keepalived, but none that a holder could be interrupted for.
+        let is_down = self.watcher.as_ref().is_some_and(|watcher| watcher.last.1.is_down);
+        for status in statuses.iter_mut().filter(|status| is_down && self.balanced.contains(&status.instance)) {
+            status.problem.get_or_insert_with(|| "its balancer is down".to_owned());
+        }
+        statuses
     }
 
     pub async fn changed(&mut self) {

@@ -26,6 +26,10 @@ pub fn set(layout: &Layout, track: Track, is_so: bool) {
     }
 }
 
+pub fn is_set(layout: &Layout, track: Track) -> bool {
+    fs::read(layout.locate(track.path())).is_ok_and(|found| !matches!(found.trim_ascii(), b"" | b"0"))
+}
+
 /// Only if it differs, and in one step: to keepalived an empty file says 0.
 pub fn write(path: &Path, text: &str) -> io::Result<()> {
     // All writers of a file share its draft.

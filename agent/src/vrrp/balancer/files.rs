@@ -51,6 +51,11 @@ pub fn bound_addresses(config: &str) -> impl Iterator<Item = SocketAddr> {
         .filter_map(|(_, words)| if let ["bind", address, ..] = words[..] { address.parse().ok() } else { None })
 }
 
+/// The VIPs that have a service.
+pub fn vips(config: &str) -> BTreeSet<String> {
+    statements(config).filter_map(|(listener, _)| Some(listener.split_once(':')?.0.to_owned())).collect()
+}
+
 pub(super) fn closing_listeners(layout: &Layout) -> Vec<String> {
     let config = fs::read_to_string(layout.locate(CONFIG)).unwrap_or_default();
     let closing = statements(&config).filter(|(_, words)| words.contains(&"on-marked-down"));

@@ -32,6 +32,14 @@ pub struct Aim {
     pub enforces: bool,
 }
 
+#[derive(Clone, Default, PartialEq)]
+pub struct Answer {
+    /// `None` while the balancer does not answer.
+    pub backends: Option<Vec<BackendStatus>>,
+    /// keepalived holds that against the node. A worker that hangs up during a reload is no such case.
+    pub is_down: bool,
+}
+
 /// What the worker that takes new connections says of itself.
 pub struct Glance {
     /// Of the config that it runs.
@@ -59,7 +67,7 @@ pub fn glance(layout: &Layout) -> io::Result<Glance> {
 pub(super) async fn watch(
     layout: Layout,
     mut aims: watch::Receiver<Numbered<Aim>>,
-    answers: watch::Sender<Numbered<Option<Vec<BackendStatus>>>>,
+    answers: watch::Sender<Numbered<Answer>>,
 ) {
     let mut watcher = Watcher { layout, silences: 0, swept: None };
     loop {
@@ -68,7 +76,9 @@ pub(super) async fn watch(
         watcher = back;
         let is_settled = found.as_ref().is_none_or(|(is_settled, _)| *is_settled);
         if is_settled {
-            publish(&answers, (request, found.map(|(_, backends)| backends)));
+            let is_set = |track| tracks::is_set(&watcher.layout, track);
+            let is_down = found.is_none() && [Track::Unbalanced, Track::Stalled].into_iter().any(is_set);
+            publish(&answers, (request, Answer { backends: found.map(|(_, backends)| backends), is_down }));
         }
         tokio::select! {
             changed = aims.changed() => if changed.is_err() { return },
