@@ -70,6 +70,7 @@ fn a_vip_outlives_a_cut_cable_a_reboot_and_the_death_of_each_program() {
     one.sh("systemctl kill --signal=STOP muster-balancer");
     wait_for_states(&coordinator, "front", &["backup", "master"]);
     assert_eq!(hooks(one), "front- front+ front-");
+    wait_for("that to show", || vip(&coordinator, "front")["problem"] == "lb-1: its balancer is down");
     one.sh("rm /run/slow");
     wait_for("the failed hook to show", || {
         vip(&coordinator, "front")["problem"].to_string().contains("status 1: broken")
@@ -186,9 +187,11 @@ fn hand_written(name: &str, id: u8, address: &str, more: &str) -> String {
 fn a_hand_written_pair_is_taken_over_with_no_outage_and_then_shares_its_nodes() {
     let lab = Lab::start(2);
     let (one, two, coordinator) = (lab.host(1), lab.host(2), lab.coordinator(&Build::current()));
+    // One instance with keepalived's defaults and a password, and one with unicast.
     let original = |priority: u8, peer: &Host| {
         let more = format!("priority {priority}\nauthentication {{\nauth_type PASS\nauth_pass s3cret\n}}");
-        hand_written("VI_1", 51, &format!("{VIP}/24"), &format!("{more}\nunicast_peer {{\n{}\n}}", peer.address()))
+        let unicast = format!("priority {priority}\nunicast_peer {{\n{}\n}}", peer.address());
+        hand_written("VI_1", 51, &format!("{VIP}/24"), &more) + &hand_written("VI_2", 53, "10.77.0.102/24", &unicast)
     };
     for (host, config) in [(two, original(150, one)), (one, original(100, two))] {
         host.write(CONFIG, config);
@@ -197,18 +200,22 @@ fn a_hand_written_pair_is_taken_over_with_no_outage_and_then_shares_its_nodes() 
     coordinator.apply(HEAD);
     one.join(&coordinator, "lb", "lb-1");
     two.join(&coordinator, "lb", "lb-2");
-    wait_for_states(&coordinator, "VI_1", &["backup", "master"]);
+    ["VI_1", "VI_2"].into_iter().for_each(|name| wait_for_states(&coordinator, name, &["backup", "master"]));
     assert!(!coordinator.show("lb-2")["facts"]["addresses"].to_string().contains(VIP));
     let (probe, masters, pid) =
         (lab.probe(&format!("{VIP}:22")), lab.masters(VIP), two.property("keepalived", "MainPID"));
 
-    let front = format!("{HEAD}[vips.front]\npool = 'lb'\naddress = '{VIP}/24'\n");
+    let (side_probe, side_masters) = (lab.probe("10.77.0.102:22"), lab.masters("10.77.0.102"));
+
+    let side = "[vips.side]\npool = 'lb'\naddress = '10.77.0.102/24'\nvrrp_version = 2\n";
+    let front = format!("{HEAD}{side}[vips.front]\npool = 'lb'\naddress = '{VIP}/24'\n");
     let refused = coordinator.try_apply(&front, &[]);
-    refused.fails(1).says("set vrrp_version = 2").says("set auth_pass to its password");
+    refused.fails(1).says("set vrrp_version = 2").says("set multicast = true").says("set auth_pass to its password");
     assert_eq!([one.read(CONFIG).unwrap(), two.read(CONFIG).unwrap()], [original(100, two), original(150, one)]);
-    let front = format!("{front}vrrp_version = 2\nauth_pass = 's3cret'\n");
-    coordinator.apply(&front);
-    wait_for_states(&coordinator, "front", &["backup", "master"]);
+    coordinator.set_secret("vrrp", "s3cret");
+    let front = format!("{front}vrrp_version = 2\nmulticast = true\nauth_pass = {{ secret = 'vrrp' }}\n");
+    assert!(!coordinator.apply(&front).contains("s3cret"));
+    ["front", "side"].into_iter().for_each(|name| wait_for_states(&coordinator, name, &["backup", "master"]));
     wait_for("the takeover to end", || {
         lab.hosts().iter().all(|host| !host.read(CONFIG).unwrap().contains("nopreempt"))
     });
@@ -226,4 +233,5 @@ fn a_hand_written_pair_is_taken_over_with_no_outage_and_then_shares_its_nodes() 
     coordinator.apply(&front);
     assert!(!two.holds("10.77.0.101"));
     assert_eq!((masters.holders(), probe.stop().failed), (vec![2], 0));
+    assert_eq!((side_masters.holders(), side_probe.stop().failed), (vec![2], 0));
 }
