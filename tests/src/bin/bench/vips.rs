@@ -52,11 +52,12 @@ fn run_by_hand(pair: &[Host], first: usize, settings: &[&str]) {
     }
 }
 
-fn fleet(front: &str, service: &str) -> String {
+/// `backends` is a pool.
+fn fleet(backends: &str, front: &str, service: &str) -> String {
     format!(
-        "name = 'bench'\n[rollout]\nsoak = '0s'\n[pools.lb]\n[[checks]]\nname = 'app'\ntcp = '127.0.0.1:8080'\n\
+        "name = 'bench'\n[rollout]\nsoak = '0s'\n[pools.lb]\n[pools.web]\n[[checks]]\nname = 'app'\ntcp = '127.0.0.1:8080'\n\
          [vips.front]\npool = 'lb'\naddress = '{VIP}/24'\n{front}\n\
-         [vips.front.services.web]\nport = 80\nbackends = {{ pools = ['lb'], port = 8080 }}\n{service}\n"
+         [vips.front.services.web]\nport = 80\nbackends = {{ pools = ['{backends}'], port = 8080 }}\n{service}\n"
     )
 }
 
@@ -102,11 +103,12 @@ fn failed_during(lab: &Lab, work: impl FnOnce()) -> String {
 }
 
 pub fn measure(build: &Build) {
-    let (lab, rest) = (Lab::start(2), Duration::from_secs(3));
+    let (lab, rest) = (Lab::start(3), Duration::from_secs(3));
+    let (pair, web) = (&lab.hosts()[..2], lab.host(3));
     let shell = |script: &'static str| move |host: &Host| _ = host.sh(script);
-    lab.hosts().iter().for_each(|host| serve(host, ":80,:8080"));
+    pair.iter().for_each(|host| serve(host, ":80,:8080"));
     let [default, tuned] = [DEFAULT, TUNED].map(|settings| {
-        run_by_hand(lab.hosts(), 100, &[settings]);
+        run_by_hand(pair, 100, &[settings]);
         [
             outages(&lab, rest, Host::cut, Host::mend),
             outages(&lab, rest, shell("systemctl kill --signal=KILL haproxy"), shell("systemctl start haproxy")),
@@ -115,20 +117,26 @@ pub fn measure(build: &Build) {
     });
     let baseline = |at: usize| format!("keepalived's defaults: {}; tuned: {}", default[at], tuned[at]);
     let reload = shell("systemctl reload haproxy keepalived; sleep 0.1");
-    let by_hand = failed_during(&lab, || (0..CHANGES).for_each(|_| lab.hosts().iter().for_each(reload)));
+    let by_hand = failed_during(&lab, || (0..CHANGES).for_each(|_| pair.iter().for_each(reload)));
 
-    let coordinator = run_by_muster(&lab, build, &fleet("", ""));
+    // As in the baselines, the host that is harmed is no backend of the one that takes over.
+    let coordinator = run_by_muster(&lab, build, &fleet("web", "", ""));
+    serve(web, ":8080");
+    web.join(&coordinator, "web", "web-1");
+    coordinator.wait_until_converged(3);
     row("VIP outage on a cut cable", &outages(&lab, rest, Host::cut, Host::mend), "320 ms", &baseline(0));
     let dead = outages(&lab, rest, shell("systemctl kill --signal=KILL muster-balancer"), |_| ());
     row("VIP outage on a dead balancer", &dead, "200 ms", &format!("with a script each second, {}", baseline(1)));
     let node = |verb: &str, host: &Host| _ = coordinator.run(&["node", verb, &host.hostname()]).ok();
-    let drained = outages(&lab, rest, |host| node("drain", host), |host| node("undrain", host));
-    row("VIP outage on a drain", &drained, "30 ms", &format!("on a stop, {}", baseline(2)));
+    let drained = || outages(&lab, rest, |host| node("drain", host), |host| node("undrain", host));
+    row("VIP outage on a drain", &drained(), "30 ms", &format!("on a stop, {}", baseline(2)));
+    coordinator.apply(&fleet("lb", "", ""));
+    row("The same if the holder is a backend too, so that HAProxy reloads", &drained(), "30 ms", "");
 
     let change = |number: u32| {
         // Each reloads HAProxy, and every other one keepalived too.
         let track = if number % 4 < 2 { "track = ['app']" } else { "" };
-        coordinator.apply(&fleet(track, &format!("idle_timeout = '{}s'", 100 + number)));
+        coordinator.apply(&fleet("lb", track, &format!("idle_timeout = '{}s'", 100 + number)));
     };
     let failed = failed_during(&lab, || (0..CHANGES).for_each(change));
     row(
@@ -137,16 +145,20 @@ pub fn measure(build: &Build) {
         "0",
         &format!("reloads by hand: {by_hand}"),
     );
+    coordinator.apply(&fleet("web", "", ""));
     let next = coordinator.fleet_dir().join("next-agent");
     restamp(&build.agent(), &next, "next");
     run(coordinator.command(&["release", "add"]).arg(next)).ok();
-    let upgraded = |front: &str| fleet(front, "") + "[agent]\ncommit = 'next'\n";
+    let upgraded = |front: &str| fleet("web", front, "") + "[agent]\ncommit = 'next'\n";
     let failed = failed_during(&lab, || _ = coordinator.apply(&upgraded("")));
     assert!(coordinator.nodes().iter().all(|node| node.commit == "next"));
     row("Requests failed over an agent upgrade", &failed, "0", "");
 
     coordinator.apply(&upgraded("advert_interval = '20ms'"));
-    coordinator.wait_until_converged(2);
+    coordinator.wait_until_converged(3);
+    let is_quick =
+        |host: &Host| host.read("/etc/keepalived/keepalived.conf").is_some_and(|text| text.contains("0.020"));
+    wait_for("both peers to run again", || pair.iter().all(|host| is_quick(host) && host.is_active("keepalived")));
     row(
         "VIP outage on a cut cable, with adverts each 20 ms",
         &outages(&lab, rest, Host::cut, Host::mend),
@@ -163,7 +175,7 @@ pub fn saturate(build: &Build) {
     theirs.iter().for_each(|host| serve(host, ":8080"));
     run_by_hand(theirs, 110, &[DEFAULT, TUNED, &TUNED.replace("0.1", "0.02")]);
     let quick = "[vips.quick]\npool = 'lb'\naddress = '10.77.0.101/24'\nadvert_interval = '20ms'";
-    let _coordinator = run_by_muster(&lab, build, &fleet("track = ['app']", quick));
+    let _coordinator = run_by_muster(&lab, build, &fleet("lb", "track = ['app']", quick));
     sleep(Duration::from_secs(10));
 
     let elections = || {
