@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use muster_shared::blob::{Blob, Hash};
 use reqwest::{Method, RequestBuilder, Url};
 use serde::Serialize;
@@ -83,7 +84,7 @@ impl Client {
     /// Gives the coordinator the contents and secret files of a bundle. Gives the fleet, ready to be proposed.
     pub async fn upload(&self, bundle: Bundle) -> Result<Fleet> {
         let missing: Vec<Blob> = self.post(&["missing-blobs"], &bundle.blobs.keys().collect::<Vec<_>>()).await?;
-        for (blob, source) in missing.iter().filter_map(|blob| bundle.blobs.get_key_value(blob)) {
+        let upload = async |(blob, source): (&Blob, &Source)| {
             let request = self.request(Method::PUT, &["blobs", &blob.hash.to_string()])?;
             let _: Blob = match source {
                 Source::Text(text) => self.send(request.body(text.clone())).await?,
@@ -92,7 +93,11 @@ impl Client {
                     upload.await.with_context(|| format!("cannot upload {}", path.display()))?
                 }
             };
-        }
+            Ok::<(), anyhow::Error>(())
+        };
+        // Each waits for the disk, and one sync of a journal serves many.
+        let wanted = missing.iter().filter_map(|blob| bundle.blobs.get_key_value(blob));
+        stream::iter(wanted).map(upload).buffer_unordered(16).try_collect::<()>().await?;
         let mut fingerprints: Vec<(Hash, Hash)> = Vec::new();
         for (hash, secret) in bundle.secrets {
             fingerprints.push((hash, self.send(self.request(Method::POST, &["secret-files"])?.body(secret)).await?));

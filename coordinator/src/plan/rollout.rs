@@ -74,7 +74,7 @@ fn board(world: &World, wave: &Wave, changes: &BTreeMap<NodeId, Change>, now: No
         else {
             return Decision::Disband;
         };
-        let progress = traveller.drains.then(|| drain::progress(world, node, now)).unwrap_or_default();
+        let progress = if traveller.drains { drain::progress(world, node, now) } else { drain::Progress::default() };
         let draining = progress
             .waiting_for
             .map(|what| Wait::Node { node: node.name.clone(), activity: format!("draining: {what}") });

@@ -36,7 +36,7 @@ pub use roster::{Departed, Peer, Phase, Roster, Traffic};
 pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
 pub use server::{
     AccountKey, Calls, Clouds, Condition, ConditionKind, Dealings, FloatingRecord, FloatingSource, Hosting, Lifecycle,
-    ServerRecord, Watch,
+    ServerRecord,
 };
 pub use table::{Single, Table};
 pub use token::Token;

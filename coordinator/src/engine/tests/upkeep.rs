@@ -13,7 +13,7 @@ fn progress(sim: &Sim, name: &str) -> Progress {
 
 fn drain(sim: &mut Sim, name: &str) -> u64 {
     sim.act(|engine, now| engine.drain(name, &author(), now)).unwrap();
-    sim.until("the drain", |sim| progress(sim, name).is_done())
+    sim.until("the drain", |sim| progress(sim, name).waiting_for.is_none())
 }
 
 fn is_spared(sim: &Sim, at: usize) -> bool {

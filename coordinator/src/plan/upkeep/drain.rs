@@ -25,10 +25,6 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn is_done(&self) -> bool {
-        self.waiting_for.is_none()
-    }
-
     fn wait(&mut self, in_time: bool, what: String) {
         match in_time {
             true => drop(self.waiting_for.get_or_insert(what)),

@@ -73,8 +73,10 @@ pub fn add(site: &Site<'_>, rendered: &mut Rendered) {
                 instances.push(instance);
             }
             (Ok(_), _) => {}
-            (Err(reason), Some(_)) => held = Some(format!("VIP {name}: {reason}")),
-            (Err(reason), None) => rendered.resources.push(Resource::Held { key: format!("vip:{name}"), reason }),
+            (Err(reason), running) => {
+                held = running.map(|_| format!("VIP {name}: {reason}")).or(held);
+                rendered.resources.push(Resource::Held { key: format!("vip:{name}"), reason });
+            }
         }
         let services = definition.vip.services.iter().filter(|_| phase.is_some());
         listeners.extend(services.map(|(service_name, service)| Listener {

@@ -167,7 +167,8 @@ impl<'a> Review<'a> {
             let is_leaving = self.world.nodes.get(&peer.node).is_some_and(|node| node.leaving);
             let has_stopped = match self.belongs(&peer) {
                 // A leaver keeps its place until it is dismissed, so that nothing starts its old config again.
-                true => !peer.may_run() && !(is_leaving && peer.phase == Phase::Stopped),
+                true if is_leaving => peer.phase == Phase::Listed,
+                true => !peer.may_run(),
                 // It may go on with the address under another name or a config of its own, and must be heard then too.
                 false => !is_needed || (peer.lists.is_none() && !self.runs(&peer)),
             };
