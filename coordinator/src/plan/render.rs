@@ -1,30 +1,29 @@
 //! From a revision and the live inputs to one node's desired state.
 
+mod catalogue;
 mod contents;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use minijinja::Value;
-use minijinja::value::Serde;
 use muster_shared::blob::{Blob, Hash};
 use muster_shared::desired::{HostnameSpec, Release, Resource, ResourceKey};
 use muster_shared::names::{Arch, Hostname, Name, NodeId};
 use muster_shared::report::Facts;
 use muster_shared::wire;
-use serde_json::json;
 
+use self::catalogue::Catalogue;
 use super::collect::Collected;
 use super::exports::{Index, Input, LeftOut, Records};
 use super::memo::Memo;
-use super::template::{Rosters, Templates};
-use super::vip::haproxy::{Backend, Role};
+use super::template::Templates;
+use super::vip::haproxy::Role;
 use super::{host, naming, vip};
-use crate::fleet::{Fleet, MachineId, Pool, Selector, Vars};
-use crate::world::{Addresses, DrainCause, Node, Revision, Roster, Traffic, Unsealed, is_local_interface};
+use crate::fleet::{Fleet, MachineId, Pool, Selector};
+use crate::world::{Addresses, DrainCause, Node, Revision, Roster, Traffic, is_local_interface};
 
 /// A desired state, but for its generation.
 #[derive(Debug, Clone, Default)]
@@ -140,16 +139,6 @@ struct Scope {
     memos: HashMap<String, Memo>,
     /// By the number of the `[[collect]]` entry.
     collected: HashMap<usize, (BTreeSet<Input>, Collected)>,
-}
-
-#[derive(Debug)]
-struct Catalogue {
-    fleet: Arc<Fleet>,
-    /// What templates see that is the same for every node.
-    globals: Value,
-    secrets: Unsealed,
-    machine_tags: HashMap<MachineId, BTreeSet<Name>>,
-    rosters: Mutex<BTreeMap<Name, Value>>,
 }
 
 impl Renderer {
@@ -278,132 +267,13 @@ impl Renderer {
 
 impl Scope {
     fn new(revision: &Revision, floating: &vip::FloatingIps) -> Self {
-        let (fleet, secrets) = (&revision.fleet, revision.secrets.clone());
-        let machines = fleet.racks().flat_map(|(_, rack)| &rack.machines).filter(|machine| !machine.tags.is_empty());
-        let machine_tags = machines.map(|machine| (machine.access.machine(), machine.tags.clone())).collect();
-        let catalogue = Arc::new(Catalogue {
-            globals: value(json!({
-            "fleet": { "name": fleet.name, "domain": fleet.domain },
-            "vips": vip::render::for_templates(revision, floating),
-            })),
-            fleet: fleet.clone(),
-            secrets,
-            machine_tags,
-            rosters: Mutex::default(),
-        });
+        let fleet = &revision.fleet;
+        let catalogue = Arc::new(Catalogue::new(revision, floating));
         Self {
             catalogue,
             templates: Templates::new(&fleet.templates),
             memos: HashMap::new(),
             collected: HashMap::new(),
         }
-    }
-}
-
-impl Catalogue {
-    fn tags(&self, member: &Member, pool: &Pool) -> BTreeSet<Name> {
-        let of_machine = member.machine.as_ref().and_then(|machine| self.machine_tags.get(machine));
-        let of_node = self.fleet.nodes.get(&member.name).map(|node| &node.tags);
-        [Some(&pool.tags), of_machine, of_node].into_iter().flatten().flatten().cloned().collect()
-    }
-
-    fn backends(&self, select: &Selector, members: &Members) -> Vec<Backend> {
-        let is_selected = |member: &&Member| {
-            let pool = pool_in(&self.fleet, &member.pools).filter(|_| member.facts.is_some());
-            pool.is_some_and(|(name, pool)| {
-                select.covers(name, pool) || select.selects(name, &self.tags(member, pool), &member.name)
-            })
-        };
-        let mut selected: Vec<_> = members.values().filter(is_selected).collect();
-        selected.sort_by_key(|member| (member.pools.first(), member.index));
-        let backend = |member: &Member| {
-            Some(Backend {
-                id: member.id.clone(),
-                name: member.name.clone(),
-                address: member.addresses.main()?,
-                role: member.role,
-            })
-        };
-        selected.into_iter().filter_map(backend).collect()
-    }
-
-    fn vars(&self, member: &Member) -> Vars {
-        let of_pool = pool_in(&self.fleet, &member.pools).map(|(_, pool)| &pool.vars);
-        let of_node = self.fleet.nodes.get(&member.name).map(|node| &node.vars);
-        let mut vars = self.fleet.vars.clone();
-        [of_pool, of_node].into_iter().flatten().for_each(|closer| overlay(&mut vars, closer));
-        vars
-    }
-
-    /// A node as templates see it.
-    fn describe(&self, member: &Member) -> serde_json::Value {
-        let pool = pool_in(&self.fleet, &member.pools);
-        let address = member.addresses.main();
-        let facts = member.facts.as_ref();
-        let interface = facts.and_then(|facts| facts.addresses.iter().find(|own| Some(own.ip) == address));
-        let domain = self.fleet.domain.as_ref().filter(|_| !member.name.as_str().contains('.'));
-        json!({ "id": member.id,
-            "name": member.name,
-            "fqdn": domain.map_or_else(|| member.name.to_string(), |domain| format!("{}.{domain}", member.name)),
-            "pool": pool.map(|(name, _)| name),
-            "index": member.index,
-            "drained": member.role != Role::Serving,
-            "zone": member.zone,
-            "tags": pool.map(|(_, pool)| self.tags(member, pool)),
-            "vars": self.vars(member),
-            "address": address,
-            "interface": interface.map(|own| &own.interface),
-            "addresses": member.addresses,
-            "facts": facts.map(|facts| json!({
-                "arch": member.arch,
-                "os": facts.os,
-                "os_id": facts.os_id,
-                "os_version": facts.os_version,
-                "kernel": facts.kernel,
-                "cpus": facts.cpus,
-                "memory_bytes": facts.memory_bytes,
-                "addresses": facts.addresses, })), })
-    }
-}
-
-/// Tables are merged key by key; anything else is replaced.
-fn overlay(vars: &mut Vars, closer: &Vars) {
-    for (key, value) in closer {
-        match (vars.get_mut(key), value) {
-            (Some(serde_json::Value::Object(outer)), serde_json::Value::Object(inner)) => overlay(outer, inner),
-            _ => drop(vars.insert(key.clone(), value.clone())),
-        }
-    }
-}
-
-/// Leaves out what is not known, so that using it is an error and never the word "none" in a config file.
-fn value(mut json: serde_json::Value) -> Value {
-    fn prune(json: &mut serde_json::Value) {
-        if let Some(object) = json.as_object_mut() {
-            object.retain(|_, value| !value.is_null());
-            object.values_mut().for_each(prune);
-        }
-    }
-    prune(&mut json);
-    Serde(json).into()
-}
-
-#[derive(Debug)]
-struct Snapshot {
-    catalogue: Arc<Catalogue>,
-    members: Members,
-}
-
-impl Rosters for Snapshot {
-    fn roster(&self, pool: &Name) -> Option<Value> {
-        let fleet = &self.catalogue.fleet;
-        fleet.pools.get(pool)?;
-        let mut rosters = self.catalogue.rosters.lock().ok()?;
-        let roster = rosters.entry(pool.clone()).or_insert_with(|| {
-            let mut members: Vec<_> = self.members.values().filter(|member| member.is_in(fleet, pool)).collect();
-            members.sort_by_key(|member| member.index);
-            members.into_iter().map(|member| value(self.catalogue.describe(member))).collect::<Vec<_>>().into()
-        });
-        Some(roster.clone())
     }
 }

@@ -2,78 +2,24 @@
 
 mod answers;
 mod floating;
+mod job;
+mod removal;
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use muster_shared::blob::Blob;
-use muster_shared::names::{Arch, Name, NodeId};
-use muster_shared::token::Secret;
+use muster_shared::names::{Name, NodeId};
 
 pub use self::answers::{CloudAnswer, Listing};
-use super::{Effect, Engine, Errand, Refusal};
+pub use self::job::{Bootstrap, Call, CloudJob};
+use super::{Effect, Engine, Errand};
+use crate::fleet::Fleet;
 use crate::fleet::cloud::Account;
-use crate::fleet::{Fleet, MachineId};
 use crate::plan::cloud::{self, CALM, Step};
 use crate::providers::cloud::{Order, ProviderId, ServerState};
-use crate::store::vault::Sealed;
-use crate::world::{
-    Author, Claim, ConditionKind, Dealings, EventKind, FloatingSource, Lifecycle, Node, Now, Replacement, ServerRecord,
-    Token,
-};
+use crate::world::{Claim, ConditionKind, Dealings, EventKind, Lifecycle, Now, Replacement, ServerRecord, Token};
 
 /// A join token outlives the wait for its server by this much, in case that is only slow.
 const TOKEN_GRACE: Duration = Duration::from_secs(86_400);
-
-/// One errand to one cloud.
-pub struct CloudJob {
-    pub account: Account,
-    /// `None`: the secret is gone.
-    pub credentials: Option<Sealed>,
-    pub call: Call,
-}
-
-pub enum Call {
-    /// `expected` are asked for one by one if the listing lacks them.
-    List {
-        expected: Vec<ProviderId>,
-        with_addresses: bool,
-        tidy: bool,
-        began: Duration,
-    },
-    Create {
-        order: Order,
-        bootstrap: Bootstrap,
-    },
-    ShutDown(NodeId, ProviderId),
-    Delete {
-        node: NodeId,
-        id: ProviderId,
-        power_off: bool,
-    },
-    DeleteDuplicate(NodeId, ProviderId),
-    Acquire(Name, FloatingSource),
-    Sweep {
-        vip: Name,
-        keep: Vec<IpAddr>,
-    },
-}
-
-/// What a new server's user data is made of.
-pub struct Bootstrap {
-    pub secret: Secret,
-    pub agents: BTreeMap<Arch, Blob>,
-    pub own: Option<Sealed>,
-    /// SSH installs the agent, so there is only the pool's own.
-    pub is_own_only: bool,
-}
-
-impl std::fmt::Debug for CloudJob {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "a call to {}", self.account.name)
-    }
-}
 
 impl Engine {
     /// Says when to be called again.
@@ -292,77 +238,6 @@ impl Engine {
             }
             Err(why) => self.give_up(id, ConditionKind::Created, "refused", &why, now),
         }
-    }
-
-    /// Begins the end of the server of a node that is being dismissed. `machine` is what SSH knew it as.
-    pub(super) fn tear_down(&mut self, id: &NodeId, machine: Option<MachineId>, now: Now) {
-        let (Some(server), Some(node)) = (self.world.servers.get(id), self.world.nodes.get(id)) else { return };
-        let (has_served, name) = (node.key.is_some() && server.id.is_some(), node.name.clone());
-        // The cloud will give its address to a machine with another host key.
-        if let Some(machine) = machine.or_else(|| Some(cloud::lifecycle::access(&self.world, node, server)?.machine()))
-        {
-            self.world.machines.remove(&machine);
-            self.world.seen.visits.remove(&machine);
-        }
-        self.world.servers.update(id, |server| server.is_condemned = true);
-        let lifecycle = if has_served { Lifecycle::ShuttingDown } else { Lifecycle::Deleting };
-        self.enter(id, lifecycle, "", now, |server| {
-            server.note(ConditionKind::Ready, false, "removed", &format!("{name} has left"), now.wall)
-        });
-    }
-
-    /// `node remove` for a cloud's machine: it is drained first, and its place stays empty until the next apply.
-    pub(super) fn doom(&mut self, node: &Node, keep_files: bool, author: &Author, now: Now) -> Result<(), Refusal> {
-        if keep_files {
-            return Err(Refusal::Conflict(format!(
-                "removing {} deletes its server, so no file can be kept",
-                node.name
-            )));
-        }
-        let holds_place = node.counts();
-        self.world.servers.update(&node.id, |server| {
-            (server.is_doomed, server.holds_place) = (true, server.holds_place || holds_place)
-        });
-        self.world.record(
-            now,
-            EventKind::Membership,
-            Some(author),
-            Some(&node.name),
-            "removed; its server is to be deleted",
-        );
-        self.update_node(&node.id, |node| node.leaving = true);
-        self.review_machines();
-        Ok(())
-    }
-
-    /// Refuses to go on with a command that deletes a server, unless that was allowed.
-    pub fn check_destroy(&self, typed: &str, allow_destroy: bool) -> Result<(), Refusal> {
-        let node = self.node_named(typed)?;
-        match self.world.servers.get(&node.id).filter(|server| server.is_real() && !allow_destroy) {
-            Some(_) => Err(Refusal::Conflict(format!(
-                "this deletes the server of {}, which cannot be undone; --allow-destroy allows it",
-                node.name
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Stops trying to delete the server that a node of this name had. Says whether there was one.
-    pub(super) fn abandon_server(&mut self, name: &str, author: &Author, now: Now) -> bool {
-        let is_meant = |server: &ServerRecord| {
-            server.name.as_str() == name || server.id.as_ref().is_some_and(|id| id.to_string() == name)
-        };
-        let abandoned = self.world.servers.remove_where(|_, server| server.is_being_removed() && is_meant(server));
-        for server in &abandoned {
-            self.world.record(
-                now,
-                EventKind::Membership,
-                Some(author),
-                Some(&server.name),
-                "its server is forgotten, and not deleted",
-            );
-        }
-        !abandoned.is_empty()
     }
 
     /// After an apply.

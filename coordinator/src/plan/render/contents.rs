@@ -7,7 +7,8 @@ use std::sync::Arc;
 use muster_shared::desired::{Resource, ResourceKey};
 use muster_shared::names::NodeId;
 
-use super::{Member, Members, Rendered, Renderer, Scope, Snapshot, value};
+use super::catalogue::{Snapshot, value};
+use super::{Member, Members, Rendered, Renderer, Scope};
 use crate::fleet::Collect;
 use crate::plan::collect::collect;
 use crate::plan::exports::{Index, Input, Publisher, Records};
