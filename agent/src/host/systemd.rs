@@ -42,6 +42,7 @@ pub struct UnitState {
     service_type: String,
     /// Differs for each start.
     invocation: String,
+    has_job: bool,
     pub main_pid: i32,
 }
 
@@ -57,7 +58,7 @@ impl UnitState {
 
     pub fn within(unit: &str, timeout: Duration) -> Result<Self> {
         let properties =
-            "--property=Id,RemainAfterExit,LoadState,ActiveState,SubState,UnitFileState,Type,InvocationID,MainPID";
+            "--property=Id,RemainAfterExit,LoadState,ActiveState,SubState,UnitFileState,Type,InvocationID,MainPID,Job";
         let output = Process::new("systemctl", ["show", properties, "--", unit], timeout).run()?;
         let value = |name: &str| {
             output.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default().to_owned()
@@ -74,6 +75,7 @@ impl UnitState {
             unit_file: value("UnitFileState"),
             service_type: value("Type"),
             invocation: value("InvocationID"),
+            has_job: !value("Job").is_empty(),
             main_pid: value("MainPID").parse().unwrap_or(0),
         })
     }
@@ -97,6 +99,11 @@ impl UnitState {
 
     pub fn is_enabled(&self) -> bool {
         matches!(self.unit_file.as_str(), "enabled" | "static" | "generated" | "indirect" | "alias")
+    }
+
+    /// systemd is about to start it, or is at it, as during a boot.
+    pub fn is_starting(&self) -> bool {
+        self.has_job && matches!(self.active.as_str(), "inactive" | "activating") && !self.has_crashed()
     }
 
     /// Running, or on its way there.

@@ -154,7 +154,12 @@ impl<'a> Member<'a> {
         };
         let kind = resources::kind(&good).context("this agent cannot apply it")?;
         let Some(difference) = kind.compare(self.machine, Some(&original), Detail::Summary)? else { return Ok(()) };
-        let is_drift = !self.touched && self.entry.tried.is_none();
+        // A unit that has come up since the comparison was starting then.
+        let is_passing = || {
+            kind.is_starting(self.machine)
+                || matches!(kind.compare(self.machine, Some(&original), Detail::Summary), Ok(None))
+        };
+        let is_drift = !self.touched && self.entry.tried.is_none() && (difference.triggers || !is_passing());
         // When this pass undoes its own change, it has already settled what is owed for that.
         if difference.triggers && !self.touched {
             self.owe(Action::all_of(kind));

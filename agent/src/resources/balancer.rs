@@ -43,6 +43,10 @@ impl Kind for BalancerSpec {
     }
 
     /// The paths are Muster's own, so what a former agent has left there is nothing to go back to.
+    fn is_starting(&self, machine: &Machine) -> bool {
+        service(machine).is_ok_and(|unit| unit.is_some_and(|unit| unit.is_starting()))
+    }
+
     fn remember(&self, _: &Machine) -> Result<Original> {
         Ok(Original::default())
     }

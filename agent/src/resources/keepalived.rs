@@ -52,6 +52,10 @@ impl Kind for KeepalivedSpec {
         machine.layout.is_confined().then(|| "a confined agent does not check, start or reload keepalived".to_owned())
     }
 
+    fn is_starting(&self, machine: &Machine) -> bool {
+        service(machine).is_ok_and(|unit| unit.is_some_and(|unit| unit.is_starting()))
+    }
+
     fn remember(&self, machine: &Machine) -> Result<Original> {
         let mut original = Original::default();
         if let Some(service) = service(machine)? {

@@ -116,6 +116,11 @@ pub trait Kind {
         None
     }
 
+    /// Whether systemd is starting its unit by itself, so that a difference is nobody's doing.
+    fn is_starting(&self, _machine: &Machine) -> bool {
+        false
+    }
+
     /// Records what is there before Muster first touches it.
     fn remember(&self, machine: &Machine) -> Result<Original>;
 

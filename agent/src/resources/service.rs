@@ -26,6 +26,10 @@ impl Kind for ServiceSpec {
         machine.layout.is_confined().then(|| "a confined agent does not touch services".to_owned())
     }
 
+    fn is_starting(&self, machine: &Machine) -> bool {
+        look(self, machine).is_ok_and(|unit| unit.is_some_and(|unit| unit.is_starting()))
+    }
+
     fn remember(&self, _: &Machine) -> Result<Original> {
         Ok(Original::default())
     }

@@ -1,5 +1,6 @@
 //! Sessions, and what nodes say in them. This is where a node's text is made harmless.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -205,7 +206,8 @@ impl Engine {
             Report::Status(status) => {
                 let old = presence.status.take();
                 let events = old.as_ref().map(|old| transitions(old, &status)).unwrap_or_default();
-                let of_vips = old.as_ref().map(|old| vip_transitions(old, &status)).unwrap_or_default();
+                let of_vips =
+                    old.as_ref().map(|old| vip_transitions(old, &status, &node.virtual_addresses)).unwrap_or_default();
                 if old.is_none_or(|old| old.vrrp != status.vrrp) {
                     presence.vrrp_changed_at = now.up;
                     self.vrrp_moved |= !status.vrrp.is_empty() || !node.virtual_addresses.is_empty();
@@ -255,9 +257,16 @@ fn transitions(old: &Status, new: &Status) -> Vec<(EventKind, String)> {
     checks.map(|message| (EventKind::Check, message)).chain(repaired).take(MOST_EVENTS).collect()
 }
 
-/// The same for its VIPs, each with the VIP's name.
-fn vip_transitions(old: &Status, new: &Status) -> Vec<(EventKind, String, String)> {
-    let mut events = Vec::new();
+/// The same for its VIPs, each with the VIP's name. `had` are the addresses that its instances had.
+fn vip_transitions(old: &Status, new: &Status, had: &BTreeSet<IpAddr>) -> Vec<(EventKind, String, String)> {
+    let started =
+        new.vrrp.iter().filter(|is| !is.addresses.iter().any(|ip| had.contains(ip)) && !is.addresses.is_empty());
+    let started = started.filter(|is| matches!(is.state, report::VrrpState::Master | report::VrrpState::Backup));
+    let mut events: Vec<_> = started
+        .map(|is| {
+            (EventKind::Vrrp, is.instance.clone(), format!("VRRP instance {} starts as {}", is.instance, is.state))
+        })
+        .collect();
     for (was, is) in
         new.vrrp.iter().filter_map(|is| Some((old.vrrp.iter().find(|was| was.instance == is.instance)?, is)))
     {

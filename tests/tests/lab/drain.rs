@@ -61,6 +61,8 @@ fn the_example_serves_through_drains_a_restart_rollout_and_reboots() {
         (masters.holders(), &vip(&coordinator, "front")["holder"]),
         (vec![second, first], &names[0].as_str().into())
     );
+    let events = coordinator.run(&["events", "--limit", "1000"]).ok();
+    assert!(!events.contains("put back"), "a unit that a boot was starting counted as changed:\n{events}");
 }
 
 #[test]
