@@ -151,7 +151,7 @@ fn contents(spec: &BalancerSpec) -> [(&'static str, String); 3] {
 
 /// `None` when confined.
 fn service(machine: &Machine) -> Result<Option<UnitState>> {
-    if machine.layout.is_confined() { Ok(None) } else { UnitState::of(UNIT).map(Some) }
+    machine.unit(UNIT)
 }
 
 fn install() -> Result<()> {

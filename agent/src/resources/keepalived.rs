@@ -227,7 +227,7 @@ fn config() -> &'static Path {
 
 /// `None` when confined.
 fn service(machine: &Machine) -> Result<Option<UnitState>> {
-    if machine.layout.is_confined() { Ok(None) } else { UnitState::of(UNIT).map(Some) }
+    machine.unit(UNIT)
 }
 
 fn was(original: &Original, note: &str) -> bool {

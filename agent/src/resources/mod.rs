@@ -22,6 +22,7 @@ pub use self::original::Original;
 use crate::blobs::Blobs;
 use crate::host::files::Files;
 use crate::host::lock;
+use crate::host::systemd::UnitState;
 use crate::layout::Layout;
 
 /// What a resource has to work with.
@@ -34,6 +35,11 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// `None` when confined.
+    fn unit(&self, unit: &str) -> Result<Option<UnitState>> {
+        (!self.layout.is_confined()).then(|| UnitState::of(unit)).transpose()
+    }
+
     /// Whether the target wants this unit running or stopped, if it says.
     pub fn wants_running(&self, unit: &str) -> Option<bool> {
         lock(&self.wanted).iter().find_map(|resource| match resource {

@@ -124,5 +124,5 @@ fn unmanaged(spec: &ServiceSpec) -> ServiceSpec {
 
 /// `None` when confined.
 fn look(spec: &ServiceSpec, machine: &Machine) -> Result<Option<UnitState>> {
-    (!machine.layout.is_confined()).then(|| UnitState::of(spec.unit.as_str())).transpose()
+    machine.unit(spec.unit.as_str())
 }

@@ -138,8 +138,7 @@ impl Engine {
     fn check_protection(&self, reshaped: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<(), Refusal> {
         let is_protected = |node: &Node| {
             let pool = fleet.pools.get(&node.pool).or_else(|| self.world.fleet()?.pools.get(&node.pool));
-            let is_named = node.upkeep.replacement.is_some()
-                || self.world.servers.get(&node.id).is_some_and(|server| server.is_doomed);
+
             // The successor of a replacement that is called off has never had a place of its own.
             let outgoing = self
                 .world
@@ -149,7 +148,10 @@ impl Engine {
                 .find_map(|other| other.upkeep.replacement.as_ref());
             let is_successor =
                 outgoing.is_some_and(|replacement| !replacement.by_name && node.serial > replacement.after_serial);
-            node.key.is_some() && !is_named && !is_successor && pool.is_some_and(|pool| pool.protect)
+            node.key.is_some()
+                && !self.world.is_singled_out(node)
+                && !is_successor
+                && pool.is_some_and(|pool| pool.protect)
         };
         match reshaped.values().find(|node| node.leaving && is_protected(node)) {
             Some(Node { pool, name, .. }) => Err(Refusal::Conflict(format!(

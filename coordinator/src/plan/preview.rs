@@ -144,12 +144,10 @@ impl Preview<'_> {
                 "it is no longer in the file".into(),
             ));
         }
-        // A node that was removed or replaced by name is on its way out whatever the file says.
-        let is_named = |node: &Node| {
-            node.upkeep.replacement.is_some() || self.world.servers.get(&node.id).is_some_and(|server| server.is_doomed)
+
+        let is_out = |node: &Node| {
+            self.world.is_singled_out(node) && self.world.nodes.get(&node.id).is_some_and(|present| present.leaving)
         };
-        let is_out =
-            |node: &Node| is_named(node) && self.world.nodes.get(&node.id).is_some_and(|present| present.leaving);
         let mut leaving: Vec<_> = self.reshaped.values().filter(|node| node.leaving && !is_out(node)).collect();
         leaving.sort_by_key(|node| (&node.pool, node.index));
         changes.extend(leaving.into_iter().map(|node| {
@@ -198,10 +196,10 @@ impl Preview<'_> {
             for (machine, id) in open.into_iter().take(lack) {
                 warnings.extend(trouble(&id).map(|why| format!("{id} was not available when last tried: {why}")));
                 serial += 1;
-                let [.., a, b, c, d] = serial.to_be_bytes();
+
                 let Ok(arch) = std::env::consts::ARCH.parse() else { continue };
                 let newcomer = Newcomer {
-                    id: NodeId::from_bytes([0, 0, a, b, c, d]),
+                    id: Newcomer::forecast_id(serial),
                     serial,
                     pool,
                     own_name: "",

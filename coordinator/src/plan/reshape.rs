@@ -67,6 +67,12 @@ pub struct Newcomer<'a> {
 }
 
 impl Newcomer<'_> {
+    /// For a node that only a plan has.
+    pub fn forecast_id(serial: u64) -> NodeId {
+        let [.., a, b, c, d] = serial.to_be_bytes();
+        NodeId::from_bytes([0, 0, a, b, c, d])
+    }
+
     pub fn into_node(self, fleet: &Fleet, register: &Register, now: Now) -> Option<Node> {
         let pool = fleet.pools.get(self.pool)?;
         let pattern = pool.hostname.as_ref();

@@ -241,6 +241,11 @@ impl World {
         nodes.filter(move |node| node.pool_names().find(|name| fleet.pools.contains_key(*name)) == Some(pool))
     }
 
+    /// Whether the node is being replaced or was removed by name, and so goes whatever the fleet file says.
+    pub fn is_singled_out(&self, node: &Node) -> bool {
+        node.upkeep.replacement.is_some() || self.servers.get(&node.id).is_some_and(|server| server.is_doomed)
+    }
+
     pub fn is_boarding(&self, node: &NodeId) -> bool {
         self.transit.boarding.as_ref().is_some_and(|wave| wave.members.contains_key(node))
     }

@@ -1,6 +1,6 @@
 //! Every create and delete that a fleet file would bring about.
 
-use muster_shared::names::{Name, NodeId};
+use muster_shared::names::Name;
 use muster_shared::text;
 
 use super::{floating, size};
@@ -37,8 +37,8 @@ pub fn changes(
         let mut in_zones = size::in_zones(after.iter().filter(|node| node.pool == *name));
         for _ in in_zones.values().sum()..pool.size {
             serial += 1;
-            let [.., a, b, c, d] = serial.to_be_bytes();
-            let id = NodeId::from_bytes([0, 0, a, b, c, d]);
+
+            let id = Newcomer::forecast_id(serial);
             let newcomer = Newcomer { id, serial, pool: name, own_name: "", in_zones: &in_zones, machine: None };
             let Some((node, zone)) =
                 newcomer.into_node(fleet, &register, now).and_then(|node| Some((node.clone(), node.zone()?.clone())))
