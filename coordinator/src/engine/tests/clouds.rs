@@ -1,6 +1,6 @@
 //! Cloud pools, on fake time.
 
-use muster_shared::desired::Resource;
+use muster_shared::desired::{Resource, Route};
 
 use super::sim::{Sim, author};
 use crate::plan::standing::Stage;
@@ -270,4 +270,26 @@ fn an_address_that_another_vip_has_adopted_is_never_released() {
         sim.advance(100);
         assert!(sim.cloud.addresses.iter().any(|ip| ip.address == address), "{}", sim.trail());
     }
+}
+
+#[test]
+fn the_peers_of_an_alias_ip_are_told_its_network_and_each_others_servers() {
+    let sim = grown(2, "network = 'lan'\n[vips.front]\npool = 'web'\nkind = 'alias'\naddress = '10.0.0.100'");
+    let server = |at: usize| {
+        let guest = sim.cloud.servers.iter().find(|guest| guest.server.node == sim.puppets[at].id).unwrap();
+        guest.server.id.id().parse().unwrap()
+    };
+    for (own, other) in [(0, 1), (1, 0)] {
+        let mut resources = sim.puppets[own].state.iter().flat_map(|(_, state)| &state.resources);
+        let spec = resources
+            .find_map(|resource| if let Resource::Vip(vip) = resource { vip.floating.as_ref() } else { None })
+            .unwrap();
+        let alias = [10, 0, 0, 100].into();
+        assert_eq!(
+            spec.route,
+            Route::HetznerAlias { network: 77, alias, server: server(own), peers: vec![server(other)] }
+        );
+        assert_eq!(spec.credentials.0, "cloud-token");
+    }
+    assert!(sim.cloud.addresses.is_empty(), "an alias needs no floating IP");
 }

@@ -91,7 +91,7 @@ impl Sim {
                     region: Some("eu".into()),
                     public: Some([192, 0, 2, sky.created as u8].into()),
                     private: None,
-                    network: None,
+                    network: order.shape.network.as_ref().map(|_| 77),
                     host_key: None,
                 };
                 if matches!(error, None | Some(CloudError::Unknown(_))) {
