@@ -9,15 +9,14 @@ use muster_shared::report::Facts;
 use muster_shared::wire::{Greeting, Message};
 use muster_tests::{Agent, Build, Coordinator, PATIENCE, ScriptedAgent, Stream, wait_for};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::time::{clock_getcpuclockid, clock_gettime};
 
-use crate::{row, spread};
+use crate::table::{Row, Table, Value};
+use crate::usage::cpu_time;
 
 const FLEET: &str = "name = 'bench'\n[pools.real]\n[pools.crowd]\nhostname = 'crowd-{index}'\n\
     [[files]]\nnodes = ['reader']\npath = '/lone'\ntemplate = 'lone.j2'\n\
     [[files]]\nnodes = ['reader']\npath = '/all'\ntemplate = 'all.j2'\n\
     [[collect]]\nnodes = ['reader']\nfrom = { kinds = ['load'], nodes = ['crowd-1'] }\ndirectory = '/load'\n";
-const ROUNDS: usize = 15;
 const EXPORTS: u32 = 400;
 /// Changes this far apart are no burst.
 const PAUSE: Duration = Duration::from_millis(700);
@@ -49,8 +48,8 @@ impl Exporter {
 }
 
 /// From just before `act` until the reader's file ends as it should.
-fn time(reader: &Agent, path: &str, act: impl Fn(&str)) -> String {
-    let times = (0..ROUNDS).map(|_| {
+fn time(rounds: usize, reader: &Agent, path: &str, act: impl Fn(&str)) -> Value {
+    let times = (0..rounds).map(|_| {
         sleep(PAUSE);
         let start = Instant::now();
         let value = format!("{:.12}", Hash::of(format!("{start:?}").as_bytes()));
@@ -61,10 +60,11 @@ fn time(reader: &Agent, path: &str, act: impl Fn(&str)) -> String {
         }
         start.elapsed()
     });
-    spread(times.collect())
+    Value::times(times)
 }
 
-pub fn measure(build: &Build) {
+pub fn measure(build: &Build, table: &Table, thorough: bool) {
+    let rounds = if thorough { 15 } else { 7 };
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let coordinator = Coordinator::start_with(build, "127.0.0.1", &[]);
@@ -76,26 +76,25 @@ pub fn measure(build: &Build) {
     let [writer, reader] = ["writer", "reader"].map(|name| Agent::join(&coordinator, "real", name));
     let export = |kind: &str, value: &str| drop(writer.run(&["export", "set", kind, "main", value]).ok());
 
-    let applied = time(&reader, "/applied", |value| {
+    let applied = time(rounds, &reader, "/applied", |value| {
         coordinator.write(
             "fleet.toml",
             format!("{FLEET}[[files]]\nnodes = ['reader']\npath = '/applied'\ncontent = '{value}'"),
         );
         coordinator.run(&["apply", "--yes", "--at-once", "--wait", "none"]).ok();
     });
-    let exported = time(&reader, "/lone", |value| export("lone", value));
-    row(
-        "From `muster-agent export set` to the file on another node",
-        &exported,
-        "100 ms",
-        &format!("`muster apply --at-once`: {applied}"),
+    let exported = time(rounds, &reader, "/lone", |value| export("lone", value));
+    table.add(
+        Row::new("export", "From `muster-agent export set` to the file on another node", exported)
+            .at_most(Value::millis(100))
+            .baseline("`apply --at-once`", applied),
     );
 
     let token = coordinator.join_token("crowd", &["--uses", "1000"]);
     let (commit, arch) = (build.commit().parse().unwrap(), std::env::consts::ARCH.parse().unwrap());
     let binary = Hash::of(&std::fs::read(build.agent()).unwrap());
     let greeting = Greeting { commit, version: "1".into(), arch, binary, holds: None };
-    let used = || Duration::from(clock_gettime(clock_getcpuclockid(coordinator.pid()).unwrap()).unwrap());
+    let used = || cpu_time(coordinator.pid());
     let mut crowd = Vec::new();
     for size in [100, 1000] {
         crowd.resize_with(size, || Exporter::join(&token, &greeting));
@@ -103,25 +102,20 @@ pub fn measure(build: &Build) {
         let mut cost = |load: fn(u32) -> u32| {
             let before = used();
             (1..=EXPORTS).for_each(|round| crowd[0].export(load(round)));
-            format!("{:.0} µs", (used() - before).as_secs_f64() * 1e6 / f64::from(EXPORTS))
+            Value::time((used() - before) / EXPORTS)
         };
         let (changed, same) = (cost(|round| round), cost(|_| EXPORTS));
         wait_for("the last load", || reader.read("/load/crowd-1_load_main") == Some(EXPORTS.to_string()));
-        row(
-            &format!("Coordinator CPU for one export, with {size} exporting nodes"),
-            &changed,
-            "no growth",
-            &format!("the same set again: {same}"),
-        );
+        let figure = format!("Coordinator CPU for one export, with {size} exporting nodes");
+        table.add(Row::new(format!("export-cpu-{size}"), figure, changed).baseline("the same set again", same));
         let (lone, all) = (
-            time(&reader, "/lone", |value| export("lone", value)),
-            time(&reader, "/all", |value| export("key", value)),
+            time(rounds, &reader, "/lone", |value| export("lone", value)),
+            time(rounds, &reader, "/all", |value| export("key", value)),
         );
-        row(
-            &format!("Export to file, with {size} exporting nodes"),
-            &lone,
-            "100 ms",
-            &format!("a file that lists them all: {all}"),
+        table.add(
+            Row::new(format!("export-{size}"), format!("Export to file, with {size} exporting nodes"), lone)
+                .at_most(Value::millis(100))
+                .also("a file that lists them all", all),
         );
     }
 }

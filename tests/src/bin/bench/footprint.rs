@@ -1,30 +1,24 @@
 //! What an agent costs its machine, and how quickly it repairs a file.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use muster_shared::durable;
 use muster_tests::{Agent, Build, Coordinator, PATIENCE};
-use nix::time::{clock_getcpuclockid, clock_gettime};
-use nix::unistd::Pid;
 
-use crate::{megabytes, row, spread};
+use crate::table::{Row, Table, Value};
+use crate::usage::{cpu_time, memory};
 
 /// Long enough for the threads that applied the files to end.
 const SETTLE: Duration = Duration::from_secs(12);
 /// One of the reconciler's sweeps, and two samples.
 const IDLE: Duration = Duration::from_secs(60);
 
-fn memory(pid: Pid, file: &str, field: &str) -> u64 {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().next().unwrap().parse::<u64>().unwrap() * 1024
-}
-
-pub fn measure(build: &Build) {
-    row("Binary, static and stripped", &megabytes(build.agent().metadata().unwrap().len()), "6 MB", "");
+pub fn measure(build: &Build, table: &Table) {
+    let (size, limit) = (Value::bytes(build.agent().metadata().unwrap().len()), Value::bytes(6_000_000));
+    table.add(Row::new("agent-binary", "Agent binary, static and stripped", size).at_most(limit));
 
     let coordinator = Coordinator::start_with(build, "127.0.0.1", &[]);
     let files: String = (0..20).map(|n| format!("[[files]]\npath = '/etc/f{n}'\ncontent = 'file {n}'\n")).collect();
@@ -33,30 +27,38 @@ pub fn measure(build: &Build) {
     let agent = Agent::join(&coordinator, "edge", "edge-1");
     sleep(SETTLE);
     let [launcher, child] = agent.pids()[..] else { panic!("expected a launcher and its child") };
-    let both = |file, field| memory(launcher, file, field) + memory(child, file, field);
+    let both = |file, field| Value::bytes(memory(launcher, file, field) + memory(child, file, field));
 
-    let used = |pid| Duration::from(clock_gettime(clock_getcpuclockid(pid).unwrap()).unwrap());
-    let before = used(launcher) + used(child);
+    let used = || cpu_time(launcher) + cpu_time(child);
+    let before = used();
     sleep(IDLE);
-    let share = (used(launcher) + used(child) - before).as_secs_f64() / IDLE.as_secs_f64();
-    let (rss, pss) = (megabytes(both("smaps_rollup", "Rss:")), megabytes(both("smaps_rollup", "Pss:")));
-    let own = megabytes(memory(launcher, "smaps_rollup", "Rss:"));
-    let floor = format!("the launcher alone: {own}");
-    row("Idle RSS, launcher plus agent", &format!("{rss} ({pss} with shared pages counted once)"), "6 MB", &floor);
-    row("Idle CPU", &format!("{:.3}% of a core", share * 100.0), "0.05%", "");
+    let (cpu, rss) = (Value::cpu(used() - before, IDLE), both("smaps_rollup", "Rss:"));
+    table.add(
+        Row::new("agent-idle-memory", "Agent memory when idle", rss)
+            .at_most(limit)
+            .also("with shared pages counted once", both("smaps_rollup", "Pss:")),
+    );
+    table.add(Row::new("agent-idle-cpu", "Agent CPU when idle", cpu).at_most(Value::cpu(IDLE / 2000, IDLE)));
 
-    repair(&agent);
+    repair(&agent, table);
 
     let large = File::create(coordinator.fleet_dir().join("large"));
     io::copy(&mut File::open("/dev/urandom").unwrap().take(1 << 30), &mut large.unwrap()).unwrap();
     coordinator.try_apply(&format!("{fleet}[[files]]\npath = '/large'\nsource = 'large'\n"), &["--timeout", "5m"]).ok();
     assert_eq!(agent.path("/large").metadata().unwrap().len(), 1 << 30);
-    row("Peak RSS while taking a 1 GiB file", &megabytes(both("status", "VmHWM:")), "20 MB", &format!("idle: {rss}"));
+    table.add(
+        Row::new("agent-peak-memory", "Agent memory while taking a 1 GiB file", both("status", "VmHWM:"))
+            .at_most(Value::bytes(20_000_000)),
+    );
     sleep(SETTLE);
-    row("Idle RSS after that", &megabytes(both("smaps_rollup", "Rss:")), "6 MB", &format!("before: {rss}"));
+    table.add(
+        Row::new("agent-memory-after", "Agent memory when idle after a 1 GiB file", both("smaps_rollup", "Rss:"))
+            .at_most(limit)
+            .baseline("before", rss),
+    );
 }
 
-fn repair(agent: &Agent) {
+fn repair(agent: &Agent, table: &Table) {
     let (mut repairs, mut writes) = (Vec::new(), Vec::new());
     // Each file once, because the agent slows down for one that somebody keeps changing.
     for n in 0..20 {
@@ -74,10 +76,9 @@ fn repair(agent: &Agent) {
         durable::replace(&agent.path("/unmanaged"), b"plain", 0o644).unwrap();
         writes.push(began.elapsed());
     }
-    row(
-        "A changed file is put back",
-        &spread(repairs),
-        "100 ms",
-        &format!("a bare synced replace: {}", spread(writes)),
+    table.add(
+        Row::new("repair", "A file changed by hand is put back", Value::times(repairs))
+            .at_most(Value::millis(100))
+            .baseline("a synced write", Value::times(writes)),
     );
 }

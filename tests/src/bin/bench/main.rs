@@ -1,45 +1,102 @@
-//! Measures a released agent against a real coordinator, each figure beside its baseline. `scripts/bench` runs it.
+//! Measures Muster, each figure beside its baseline. `scripts/bench` runs it, and `docs/benchmarks.md` has the method.
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
+#![allow(dead_code, reason = "the parts that use the rest follow")]
 
 mod exports;
 mod footprint;
+mod options;
+mod plot;
+mod report;
+mod table;
 mod upgrade;
+mod usage;
 mod vips;
 
-use std::path::Path;
-use std::time::Duration;
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::time::{Instant, SystemTime};
 
+use anyhow::{Context, ensure};
 use muster_tests::Build;
 
-fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [old, new, parts @ ..] = &arguments[..] else { panic!("usage: bench OLD_AGENT NEW_AGENT PART...") };
-    let (old, new) = (Build::with_agent(Path::new(old)), Build::with_agent(Path::new(new)));
+use options::Options;
+use report::Report;
+use table::{Table, Taken};
 
-    println!("| Figure | Measured | Target | Baseline |\n|---|---|---|---|");
-    for part in parts {
-        match part.as_str() {
-            "upgrade" => upgrade::measure(&old, &new),
-            "footprint" => footprint::measure(&new),
-            "exports" => exports::measure(&new),
-            "vips" => vips::measure(&new),
-            "saturation" => vips::saturate(&new),
-            _ => panic!("there is no part {part}"),
+type Part = (&'static str, fn(&Build, &Table, &Options));
+
+const PARTS: &[Part] = &[
+    ("footprint", |build, table, _| footprint::measure(build, table)),
+    ("upgrade", |build, table, options| upgrade::measure(&options.old_build(), build, table)),
+    ("exports", |build, table, options| exports::measure(build, table, options.thorough)),
+    ("vips", |build, table, options| vips::measure(build, table, options.thorough)),
+    ("saturation", |build, table, _| vips::saturate(build, table)),
+];
+/// It keeps every core busy for ten minutes.
+const ONLY_IF_NAMED: &str = "saturation";
+
+fn main() -> ExitCode {
+    match Options::parse(std::env::args().skip(1)).and_then(|options| run(&options)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
         }
     }
-    println!("\nLoad average at the end: {}", std::fs::read_to_string("/proc/loadavg").unwrap().trim());
 }
 
-fn row(figure: &str, measured: &str, target: &str, baseline: &str) {
-    println!("| {figure} | {measured} | {target} | {baseline} |");
+fn chosen(options: &Options) -> anyhow::Result<Vec<&'static Part>> {
+    if options.parts.is_empty() && !options.update {
+        return Ok(PARTS.iter().filter(|(name, _)| *name != ONLY_IF_NAMED).collect());
+    }
+    let names: Vec<&str> = PARTS.iter().map(|(name, _)| *name).collect();
+    let find = |wanted: &String| {
+        let part = PARTS.iter().find(|(name, _)| name == wanted);
+        part.with_context(|| format!("there is no part {wanted}; the parts are {}", names.join(", ")))
+    };
+    options.parts.iter().map(find).collect()
 }
 
-fn megabytes(bytes: u64) -> String {
-    format!("{:.2} MB", bytes as f64 / 1e6)
+fn run(options: &Options) -> anyhow::Result<()> {
+    let parts = chosen(options)?;
+    let mut report =
+        if options.update { Report::read(&options.output.with_extension("json"))? } else { Report::empty() };
+    let (date, load) = (humantime::format_rfc3339_seconds(SystemTime::now()), usage::load());
+    let mut failed = Vec::new();
+    for (name, measure) in &parts {
+        let (build, start) = (options.build(), Instant::now());
+        let table = Table::new(Taken {
+            part: name.to_string(),
+            commit: options.commit.as_deref().unwrap_or(build.commit()).to_owned(),
+            date: date.to_string(),
+            hardware: usage::hardware(),
+            profile: if cfg!(debug_assertions) { "debug" } else { "release" }.to_owned(),
+            load,
+            versions: Default::default(),
+        });
+        eprintln!("Measuring {name}");
+        let is_whole = catch_unwind(AssertUnwindSafe(|| measure(&build, &table, options))).is_ok();
+        eprintln!("{name} took {} s\n", start.elapsed().as_secs());
+        failed.extend((!is_whole).then_some(*name));
+        report.update(name, table.into_rows(), is_whole);
+        // After each part, so that an interrupted run loses only one.
+        save(&report, options)?;
+    }
+    if parts.is_empty() {
+        save(&report, options)?;
+    }
+    print!("{}", report.markdown());
+    eprintln!("\nWrote {}.{{json,md,svg}}", options.output.with_extension("").display());
+    ensure!(failed.is_empty(), "not every part ran to its end; try again with --update {}", failed.join(" "));
+    Ok(())
 }
 
-fn spread(mut times: Vec<Duration>) -> String {
-    times.sort();
-    let millis = |index: usize| times[index].as_secs_f64() * 1e3;
-    format!("median {:.1} ms, worst {:.1} ms of {}", millis(times.len() / 2), millis(times.len() - 1), times.len())
+fn save(report: &Report, options: &Options) -> anyhow::Result<()> {
+    for (ending, text) in [("json", report.json()), ("md", report.markdown()), ("svg", plot::svg(report))] {
+        let path = options.output.with_extension(ending);
+        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use muster_shared::blob;
 use muster_tests::{Agent, Build, Relay, run, wait_for_some};
 
-use crate::{megabytes, row, spread};
+use crate::table::{Row, Table, Value};
 
 const FLEET: &str = "name = 'bench'\n[rollout]\nsoak = '0s'\n[pools.edge]\n";
 const SWITCHES: usize = 10;
@@ -16,7 +16,7 @@ fn logged(agent: &Agent, text: &str) -> Option<SystemTime> {
     humantime::parse_rfc3339(log.lines().rfind(|line| line.contains(text))?.split(' ').next()?).ok()
 }
 
-pub fn measure(old: &Build, new: &Build) {
+pub fn measure(old: &Build, new: &Build, table: &Table) {
     let (relay, coordinator) = Relay::with_coordinator(old);
     coordinator.apply(FLEET);
     let mut agent = Agent::join(&coordinator, "edge", "edge-1");
@@ -35,9 +35,17 @@ pub fn measure(old: &Build, new: &Build) {
     let binary = std::fs::read(new.agent()).unwrap();
     let packed: usize =
         binary.chunks(blob::CHUNK).map(|chunk| blob::pack(chunk).map_or(chunk.len(), |p| p.len())).sum();
-    let measured = format!("{}, {:.1}% of the binary", megabytes(sent), sent as f64 * 100.0 / binary.len() as f64);
-    let baseline = format!("whole: {}; compressed: {}", megabytes(binary.len() as u64), megabytes(packed as u64));
-    row("Sent for an upgrade", &measured, "25%", &baseline);
+    table.add(
+        Row::new(
+            "upgrade-sent",
+            "Sent for an upgrade, of the binary's size",
+            Value::percent(sent as f64 * 100.0 / binary.len() as f64),
+        )
+        .at_most(Value::percent(25.0))
+        .also("that is", Value::bytes(sent))
+        .baseline("whole", Value::bytes(binary.len() as u64))
+        .baseline("compressed", Value::bytes(packed as u64)),
+    );
 
     gaps.extend([old, new].into_iter().cycle().take(SWITCHES - 1).map(switch_to));
     let restarts = (0..SWITCHES).map(|_| {
@@ -45,10 +53,9 @@ pub fn measure(old: &Build, new: &Build) {
         agent.restart_with("");
         wait_for_some("the link", || logged(&agent, "connected to")?.duration_since(stopped).ok())
     });
-    row(
-        "Gap in reports during an upgrade",
-        &spread(gaps),
-        "1 s",
-        &format!("a restart: {}", spread(restarts.collect())),
+    table.add(
+        Row::new("upgrade-gap", "Gap in a node's reports during its upgrade", Value::times(gaps))
+            .at_most(Value::millis(1000))
+            .baseline("a restart", Value::times(restarts)),
     );
 }

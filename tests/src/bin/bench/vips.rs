@@ -7,12 +7,10 @@ use std::time::Duration;
 use muster_tests::lab::{Host, Lab, Pace};
 use muster_tests::{Build, Coordinator, restamp, run, wait_for};
 
-use crate::{row, spread};
+use crate::table::{Row, Table, Value};
 
 const VIP: &str = "10.77.0.100";
 const FRONT: &str = "10.77.0.100:80";
-const TRIALS: usize = 6;
-const CHANGES: u32 = 100;
 /// An outage is the gap between two answers, so it is too long by up to one of these timeouts and a pause.
 const HASTY: Pace = Pace {
     pause: Duration::from_millis(1),
@@ -74,7 +72,7 @@ fn run_by_muster(lab: &Lab, build: &Build, fleet: &str) -> Coordinator {
 }
 
 /// `rest` lets the host that was mended become a backup again.
-fn outages(lab: &Lab, rest: Duration, harm: impl Fn(&Host), mend: impl Fn(&Host)) -> String {
+fn outages(lab: &Lab, trials: usize, rest: Duration, harm: impl Fn(&Host), mend: impl Fn(&Host)) -> Value {
     let (client, masters) = (lab.client(FRONT, HASTY), lab.masters(VIP));
     let holder = || *masters.take().holders.last().unwrap();
     let trial = |number: usize| {
@@ -90,19 +88,21 @@ fn outages(lab: &Lab, rest: Duration, harm: impl Fn(&Host), mend: impl Fn(&Host)
         mend(lab.host(first));
         gap
     };
-    spread((0..TRIALS).map(trial).collect())
+    Value::times((0..trials).map(trial))
 }
 
-fn failed_during(lab: &Lab, work: impl FnOnce()) -> String {
+fn failed_during(lab: &Lab, work: impl FnOnce()) -> Value {
     sleep(Duration::from_secs(3));
     let client = lab.client(FRONT, EAGER);
     client.take();
     work();
     let tally = client.take();
-    format!("{} of {}", tally.failures.len(), tally.failures.len() as u32 + tally.answers.values().sum::<u32>())
+    let (failed, answered) = (tally.failures.len() as u64, tally.answers.values().sum::<u32>());
+    Value::count_of(failed, failed + u64::from(answered))
 }
 
-pub fn measure(build: &Build) {
+pub fn measure(build: &Build, table: &Table, thorough: bool) {
+    let (trials, changes) = if thorough { (6, 100) } else { (3, 8) };
     let (lab, rest) = (Lab::start(3), Duration::from_secs(3));
     let (pair, web) = (&lab.hosts()[..2], lab.host(3));
     let shell = |script: &'static str| move |host: &Host| _ = host.sh(script);
@@ -110,40 +110,55 @@ pub fn measure(build: &Build) {
     let [default, tuned] = [DEFAULT, TUNED].map(|settings| {
         run_by_hand(pair, 100, &[settings]);
         [
-            outages(&lab, rest, Host::cut, Host::mend),
-            outages(&lab, rest, shell("systemctl kill --signal=KILL haproxy"), shell("systemctl start haproxy")),
-            outages(&lab, rest, shell("systemctl stop keepalived"), shell("systemctl start keepalived")),
+            outages(&lab, trials, rest, Host::cut, Host::mend),
+            outages(
+                &lab,
+                trials,
+                rest,
+                shell("systemctl kill --signal=KILL haproxy"),
+                shell("systemctl start haproxy"),
+            ),
+            outages(&lab, trials, rest, shell("systemctl stop keepalived"), shell("systemctl start keepalived")),
         ]
     });
-    let baseline = |at: usize| format!("keepalived's defaults: {}; tuned: {}", default[at], tuned[at]);
+    let beside = |at: usize, row: Row| {
+        row.baseline("keepalived's defaults", default[at]).baseline("keepalived, tuned", tuned[at])
+    };
     let reload = shell("systemctl reload haproxy keepalived; sleep 0.1");
-    let by_hand = failed_during(&lab, || (0..CHANGES).for_each(|_| pair.iter().for_each(reload)));
+    let by_hand = failed_during(&lab, || (0..changes).for_each(|_| pair.iter().for_each(reload)));
 
     // As in the baselines, the host that is harmed is no backend of the one that takes over.
     let coordinator = run_by_muster(&lab, build, &fleet("web", "", ""));
     serve(web, ":8080");
     web.join(&coordinator, "web", "web-1");
     coordinator.wait_until_converged(3);
-    row("VIP outage on a cut cable", &outages(&lab, rest, Host::cut, Host::mend), "320 ms", &baseline(0));
-    let dead = outages(&lab, rest, shell("systemctl kill --signal=KILL muster-balancer"), |_| ());
-    row("VIP outage on a dead balancer", &dead, "200 ms", &format!("with a script each second, {}", baseline(1)));
+    let cut = outages(&lab, trials, rest, Host::cut, Host::mend);
+    table.add(
+        beside(0, Row::new("vip-cut", "VIP outage when its holder's cable is cut", cut)).at_most(Value::millis(320)),
+    );
+    let dead = outages(&lab, trials, rest, shell("systemctl kill --signal=KILL muster-balancer"), |_| ());
+    table.add(
+        beside(1, Row::new("vip-dead-balancer", "VIP outage on a dead balancer", dead)).at_most(Value::millis(200)),
+    );
     let node = |verb: &str, host: &Host| _ = coordinator.run(&["node", verb, &host.hostname()]).ok();
-    let drained = || outages(&lab, rest, |host| node("drain", host), |host| node("undrain", host));
-    row("VIP outage on a drain", &drained(), "30 ms", &format!("on a stop, {}", baseline(2)));
+    let drained = || outages(&lab, trials, rest, |host| node("drain", host), |host| node("undrain", host));
+    table.add(
+        beside(2, Row::new("vip-handover", "VIP outage on a planned handover", drained())).at_most(Value::millis(30)),
+    );
     coordinator.apply(&fleet("lb", "", ""));
-    row("The same if the holder is a backend too, so that HAProxy reloads", &drained(), "30 ms", "");
+    let figure = "VIP outage on a planned handover, if the holder is a backend too";
+    table.add(Row::new("vip-handover-backend", figure, drained()).at_most(Value::millis(30)));
 
     let change = |number: u32| {
         // Each reloads HAProxy, and every other one keepalived too.
         let track = if number % 4 < 2 { "track = ['app']" } else { "" };
         coordinator.apply(&fleet("lb", track, &format!("idle_timeout = '{}s'", 100 + number)));
     };
-    let failed = failed_during(&lab, || (0..CHANGES).for_each(change));
-    row(
-        &format!("Requests failed over {CHANGES} config changes"),
-        &failed,
-        "0",
-        &format!("reloads by hand: {by_hand}"),
+    let failed = failed_during(&lab, || (0..changes).for_each(change));
+    table.add(
+        Row::new("failed-in-changes", format!("Requests failed during {changes} config changes"), failed)
+            .at_most(Value::count(0))
+            .baseline("reloads by hand", by_hand),
     );
     coordinator.apply(&fleet("web", "", ""));
     let next = coordinator.fleet_dir().join("next-agent");
@@ -152,23 +167,23 @@ pub fn measure(build: &Build) {
     let upgraded = |front: &str| fleet("web", front, "") + "[agent]\ncommit = 'next'\n";
     let failed = failed_during(&lab, || _ = coordinator.apply(&upgraded("")));
     assert!(coordinator.nodes().iter().all(|node| node.commit == "next"));
-    row("Requests failed over an agent upgrade", &failed, "0", "");
+    table
+        .add(Row::new("failed-in-upgrade", "Requests failed during an agent upgrade", failed).at_most(Value::count(0)));
 
     coordinator.apply(&upgraded("advert_interval = '20ms'"));
     coordinator.wait_until_converged(3);
     let is_quick =
         |host: &Host| host.read("/etc/keepalived/keepalived.conf").is_some_and(|text| text.contains("0.020"));
     wait_for("both peers to run again", || pair.iter().all(|host| is_quick(host) && host.is_active("keepalived")));
-    row(
-        "VIP outage on a cut cable, with adverts each 20 ms",
-        &outages(&lab, rest, Host::cut, Host::mend),
-        "100 ms",
-        "",
+    let cut = outages(&lab, trials, rest, Host::cut, Host::mend);
+    table.add(
+        Row::new("vip-cut-quick", "VIP outage on a cut cable, with adverts each 20 ms", cut)
+            .at_most(Value::millis(100)),
     );
 }
 
 /// Takes ten minutes, or `MUSTER_BENCH_SECONDS`.
-pub fn saturate(build: &Build) {
+pub fn saturate(build: &Build, table: &Table) {
     let period = Duration::from_secs(std::env::var("MUSTER_BENCH_SECONDS").map_or(600, |given| given.parse().unwrap()));
     let lab = Lab::start(4);
     let (ours, theirs) = lab.hosts().split_at(2);
@@ -196,11 +211,15 @@ pub fn saturate(build: &Build) {
         });
     });
     let after = elections();
-    let [usual, quick, default, tuned, hasty] = std::array::from_fn(|at| after[at] - before[at]);
-    row(
-        &format!("False failovers in {} with {spinners} busy threads", humantime::format_duration(period)),
-        &format!("{usual}; with adverts each 20 ms: {quick}; requests failed: {failed}"),
-        "0",
-        &format!("keepalived's defaults: {default}; tuned: {tuned}; tuned, with adverts each 20 ms: {hasty}"),
+    let [usual, quick, default, tuned, hasty] = std::array::from_fn(|at| Value::count((after[at] - before[at]) as u64));
+    let figure = format!("False failovers in {} with {spinners} busy threads", humantime::format_duration(period));
+    table.add(
+        Row::new("false-failovers", figure, usual)
+            .at_most(Value::count(0))
+            .also("with adverts each 20 ms", quick)
+            .also("requests failed", failed)
+            .baseline("keepalived's defaults", default)
+            .baseline("keepalived, tuned", tuned)
+            .baseline("tuned, with adverts each 20 ms", hasty),
     );
 }
