@@ -26,7 +26,7 @@ use muster_shared::text;
 use nix::unistd::{Uid, User};
 use tokio::net::UnixListener;
 
-use crate::daemon::{Daemon, Stopping};
+use crate::daemon::{Daemon, Unavailable};
 use crate::engine::Refusal;
 use crate::world::Author;
 
@@ -88,9 +88,13 @@ impl From<Refusal> for Failure {
     }
 }
 
-impl From<Stopping> for Failure {
-    fn from(stopping: Stopping) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, stopping.to_string())
+impl From<Unavailable> for Failure {
+    fn from(why: Unavailable) -> Self {
+        let is_stopping = matches!(why, Unavailable::Stopping);
+        Self(
+            if is_stopping { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INSUFFICIENT_STORAGE },
+            why.to_string(),
+        )
     }
 }
 

@@ -109,6 +109,11 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
         .flat_map(|fleet| fleet.racks())
         .filter_map(|(pool, rack)| survey.shortage(pool, rack));
     let vips = super::vips::problems(world);
+    let store = world
+        .seen
+        .store_trouble
+        .iter()
+        .map(|cause| format!("the store cannot be written, so changes are refused and rollouts wait: {cause}"));
     StatusView {
         coordinator,
         fleet: world.fleet().map(|fleet| fleet.name.clone()),
@@ -117,7 +122,8 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
         rollout: world.latest().and_then(|(latest, _)| rollout(engine, latest)),
         nodes: count(&nodes),
         attention: attention(nodes).into_iter().take(MOST_IN_STATUS).collect(),
-        problems: shortages
+        problems: store
+            .chain(shortages)
             .chain(releases_underway(world, None).filter_map(Result::err))
             .chain(vips)
             .chain(engine.export_problems())

@@ -17,7 +17,7 @@ use muster_shared::text::{clip, one_line, some_of};
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Caller, Failure, Shared};
-use crate::daemon::{Daemon, Stopping};
+use crate::daemon::{Daemon, Unavailable};
 use crate::engine::Refusal;
 use crate::fleet::Selector;
 use crate::world::{EventKind, Node, World};
@@ -173,7 +173,7 @@ async fn logs(State(daemon): Shared, Path(name): Path<String>, Query(request): Q
 }
 
 /// Looks at the node only when its turn has come, which may be long after the command was given.
-async fn ask(daemon: &Daemon, id: NodeId, task: Task) -> Result<Said, Stopping> {
+async fn ask(daemon: &Daemon, id: NodeId, task: Task) -> Result<Said, Unavailable> {
     let (is_exec, most) = (matches!(task, Task::Exec { .. }), task.most_output());
     let session = daemon.engine.read(move |engine, _| {
         let world = &engine.world;

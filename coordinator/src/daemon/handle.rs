@@ -1,32 +1,27 @@
-//! The thread that owns the engine, and the handle through which everything else reaches it.
+//! The handle through which everything reaches the thread that owns the engine.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::engine::{Effect, Engine};
+use super::inbox::{Answer, Inbox, Request};
+use crate::engine::Engine;
 use crate::store::Store;
 use crate::world::Now;
 
 /// Requests that may wait their turn. Beyond it their senders wait, and so in the end do the nodes.
-const QUEUE: usize = 4096;
+pub(super) const QUEUE: usize = 4096;
 
-type Read = Box<dyn FnOnce(&Engine, Now) + Send>;
-type Note = Box<dyn FnOnce(&mut Engine, Now) + Send>;
-/// Gives its answer, to be sent once the change is stored.
-type Change = Box<dyn FnOnce(&mut Engine, Now) -> Box<dyn FnOnce() + Send> + Send>;
-
-enum Request {
-    Read(Read),
-    Change(Change),
-    Note(Note),
-    Stop,
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the coordinator is stopping")]
+    Stopping,
+    #[error("the coordinator cannot store changes, so nothing was changed: {0}")]
+    Refused(String),
+    #[error(
+        "the coordinator cannot store this change: {0}; no node has heard of it, \
+         and it takes effect once it can be stored, unless the coordinator stops first"
+    )]
+    Unstored(String),
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the coordinator is stopping")]
-pub struct Stopping;
 
 #[derive(Clone)]
 pub struct Handle {
@@ -34,60 +29,72 @@ pub struct Handle {
     version: watch::Receiver<u64>,
 }
 
-pub struct Inbox {
-    requests: mpsc::Receiver<Request>,
-    version: watch::Sender<u64>,
-    started: Instant,
-}
-
 pub fn channel() -> (Handle, Inbox) {
     let ((requests, receiver), (sender, version)) = (mpsc::channel(QUEUE), watch::channel(0));
-    (Handle { requests, version }, Inbox { requests: receiver, version: sender, started: Instant::now() })
+    (Handle { requests, version }, Inbox::new(receiver, sender))
 }
 
 impl Handle {
-    /// Sees only what has been stored.
+    /// Sees only what has been stored, for as long as the store works.
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Engine, Now) -> T + Send + 'static,
-    ) -> Result<T, Stopping> {
-        let (answer, answered) = oneshot::channel();
-        self.send(Request::Read(Box::new(move |engine, now| drop(answer.send(read(engine, now)))))).await?;
-        answered.await.map_err(|_| Stopping)
+    ) -> Result<T, Unavailable> {
+        self.ask(|answer| Request::Read(Box::new(move |engine, now| drop(answer.send(read(engine, now)))))).await
     }
 
-    /// Returns once the change is on disk.
+    /// Returns once the change is stored. While the store fails, it is refused.
     pub async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Engine, Now) -> T + Send + 'static,
-    ) -> Result<T, Stopping> {
-        let (answer, answered) = oneshot::channel();
-        self.send(Request::Change(Box::new(move |engine, now| {
-            let result = change(engine, now);
-            Box::new(move || drop(answer.send(result)))
-        })))
-        .await?;
-        answered.await.map_err(|_| Stopping)
+    ) -> Result<T, Unavailable> {
+        let request = |answer: oneshot::Sender<_>| {
+            Request::Change(Box::new(move |engine, now| -> Answer {
+                let result = engine.map(|engine| change(engine, now));
+                Box::new(move |stored| drop(answer.send(result.and_then(|result| stored.map(|()| result)))))
+            }))
+        };
+        self.ask(request).await?
     }
 
-    /// Queues a change, and does not wait for it.
-    pub async fn tell(&self, change: impl FnOnce(&mut Engine, Now) + Send + 'static) -> Result<(), Stopping> {
-        self.send(Request::Change(Box::new(move |engine, now| {
-            change(engine, now);
-            Box::new(|| ())
+    /// Takes in what a node says. Returns once that is stored, or has failed to be: the node says it again on its
+    /// next link, and must carry on while the store fails.
+    pub async fn observe<T: Send + 'static>(
+        &self,
+        observe: impl FnOnce(&mut Engine, Now) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let request = |answer: oneshot::Sender<_>| {
+            Request::Observe(Box::new(move |engine, now| -> Answer {
+                let result = observe(engine, now);
+                Box::new(move |_| drop(answer.send(result)))
+            }))
+        };
+        self.ask(request).await
+    }
+
+    /// Like [`Self::observe`], but does not wait.
+    pub async fn tell(&self, observe: impl FnOnce(&mut Engine, Now) + Send + 'static) -> Result<(), Unavailable> {
+        self.send(Request::Observe(Box::new(move |engine, now| {
+            observe(engine, now);
+            Box::new(drop)
         })))
         .await
     }
 
     /// For a change that is not stored, and that no decision depends on.
-    pub async fn note(&self, note: impl FnOnce(&mut Engine, Now) + Send + 'static) -> Result<(), Stopping> {
-        let (answer, answered) = oneshot::channel();
-        let note = move |engine: &mut Engine, now| {
-            note(engine, now);
-            let _ = answer.send(());
-        };
-        self.send(Request::Note(Box::new(note))).await?;
-        answered.await.map_err(|_| Stopping)
+    pub async fn note<T: Send + 'static>(
+        &self,
+        note: impl FnOnce(&mut Engine, Now) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        self.ask(|answer| Request::Note(Box::new(move |engine, now| drop(answer.send(note(engine, now)))))).await
+    }
+
+    /// Runs between two commits, and keeps the engine waiting.
+    pub async fn with_store<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Store) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        self.ask(|answer| Request::Store(Box::new(move |store| drop(answer.send(work(store)))))).await
     }
 
     pub async fn stop(&self) {
@@ -99,57 +106,13 @@ impl Handle {
         self.version.clone()
     }
 
-    async fn send(&self, request: Request) -> Result<(), Stopping> {
-        self.requests.send(request).await.map_err(|_| Stopping)
-    }
-}
-
-impl Inbox {
-    pub fn now(&self) -> Now {
-        Now { wall: jiff::Timestamp::now(), up: self.started.elapsed() }
+    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T, Unavailable> {
+        let (answer, answered) = oneshot::channel();
+        self.send(request(answer)).await?;
+        answered.await.map_err(|_| Unavailable::Stopping)
     }
 
-    /// Blocks until it is told to stop, or the store fails. All requests that are waiting share one commit.
-    pub fn run(
-        mut self,
-        mut engine: Engine,
-        mut store: Box<dyn Store>,
-        runtime: &tokio::runtime::Handle,
-        act: impl Fn(Effect),
-    ) -> Result<()> {
-        let mut wake = Some(Duration::ZERO);
-        let mut batch = Vec::new();
-        loop {
-            let deadline = self.started + wake.unwrap_or(Duration::from_secs(86_400) + self.started.elapsed());
-            let _ = runtime.block_on(async {
-                tokio::time::timeout_at(deadline.into(), self.requests.recv_many(&mut batch, QUEUE)).await
-            });
-
-            let (mut reads, mut answers, mut stop) = (Vec::new(), Vec::new(), false);
-            let now = self.now();
-            for request in batch.drain(..) {
-                match request {
-                    Request::Read(read) => reads.push(read),
-                    Request::Change(change) => answers.push(change(&mut engine, now)),
-                    Request::Note(note) => note(&mut engine, now),
-                    Request::Stop => stop = true,
-                }
-            }
-            if !answers.is_empty() || wake.is_some_and(|wake| wake <= now.up) {
-                wake = engine.tick(now);
-                let writes = engine.world.take_writes()?;
-                if !writes.is_empty() {
-                    // Memory is now ahead of the disk, so the only safe way on is a new start from the disk.
-                    store.commit(writes).context("cannot write to the store; nothing that was acknowledged is lost")?;
-                }
-                engine.take_effects().into_iter().for_each(&act);
-                answers.into_iter().for_each(|answer| answer());
-                self.version.send_modify(|version| *version += 1);
-            }
-            reads.into_iter().for_each(|read| read(&engine, now));
-            if stop {
-                return Ok(());
-            }
-        }
+    async fn send(&self, request: Request) -> Result<(), Unavailable> {
+        self.requests.send(request).await.map_err(|_| Unavailable::Stopping)
     }
 }

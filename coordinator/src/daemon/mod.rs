@@ -2,6 +2,7 @@
 
 pub mod clouds;
 mod handle;
+mod inbox;
 pub mod sockets;
 mod visits;
 
@@ -20,7 +21,7 @@ use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use handle::{Handle, Stopping};
+pub use handle::{Handle, Unavailable};
 
 use crate::engine::{Effect, Engine};
 use crate::links::{Links, Tasks};

@@ -31,7 +31,7 @@ pub(super) async fn run(
     }
     let (link, addresses) = ((session, peer.connection.remote_address()), links.daemon.addresses.clone());
     let admission =
-        links.daemon.engine.change(move |engine, now| engine.connect(key, link, greeting, addresses, now)).await;
+        links.daemon.engine.observe(move |engine, now| engine.connect(key, link, greeting, addresses, now)).await;
     let welcome = match admission {
         Ok(Admission::Admitted(welcome)) => welcome,
         other => {
@@ -113,7 +113,7 @@ async fn listen(
         // Waiting keeps each node to one place in the engine's queue, however fast it talks.
         let is_sample = matches!(report, Report::Sample(_));
         let take_in = move |engine: &mut Engine, now| engine.report(&node, session, report, now);
-        if is_sample { engine.note(take_in).await? } else { engine.change(take_in).await? }
+        if is_sample { engine.note(take_in).await? } else { engine.observe(take_in).await? }
     }
     Ok(())
 }

@@ -9,6 +9,11 @@ pub use embedded::Embedded;
 /// A new value for a key, or `None` to delete it.
 pub type Write = (String, Option<Vec<u8>>);
 
+/// A commit was refused because another coordinator leads now. Trying again cannot help.
+#[derive(Debug, thiserror::Error)]
+#[error("this coordinator no longer leads the fleet")]
+pub struct Deposed;
+
 /// Ordered keys with JSON values.
 pub trait Store: Send {
     /// Every key that begins with `prefix`, in order.

@@ -171,6 +171,8 @@ pub struct Seen {
     /// The addresses in the records of floating VIPs.
     pub floating: BTreeMap<Name, crate::providers::cloud::FloatingIp>,
     pub clouds: Clouds,
+    /// Why the store cannot be written, while that lasts.
+    pub store_trouble: Option<String>,
     pub wave_began: Duration,
     pub soak_began: Option<Duration>,
 }
