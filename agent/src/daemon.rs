@@ -1,31 +1,25 @@
-//! The agent proper, as the launcher starts it: its parts, and the channels between them.
+//! The agent proper, as the launcher starts it.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use muster_shared::logging::start_logging;
 use muster_shared::stamp::Stamp;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::sync::{oneshot, watch};
+use tokio::time::sleep;
 
-use crate::blobs::Blobs;
 use crate::control::{self, Ask};
 use crate::launcher::contract::{HEARTBEAT, Request, Standing};
 use crate::layout::Layout;
-use crate::link::{Event, Link, LinkState, Reports};
+use crate::link::{Event, Reports};
 use crate::lock::Lock;
-use crate::steward::{Steward, Wiring, probe};
-use crate::survey::Survey;
+use crate::status;
+use crate::upgrade::Upgrader;
 use crate::upgrade::tether::Tether;
-use crate::upgrade::{Upgrader, Wish};
-use crate::{reconcile, status, supply};
+use crate::wiring::{Taps, wire};
 
-/// The first report waits this long for the first sample, which a dead mount can hold up.
-const FIRST_SAMPLE: Duration = Duration::from_millis(200);
-const BREAKDOWN_RETRY: Duration = Duration::from_secs(15);
 /// Time for the packet that closes the link to leave.
 const FAREWELL: Duration = Duration::from_millis(10);
 
@@ -49,48 +43,12 @@ pub fn run(layout: Layout, stamp: Stamp) -> Result<()> {
 
 async fn serve(layout: Layout, stamp: Stamp, tether: &Tether, standing: Standing) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let blobs = Blobs::open(&layout).context("cannot open the directory of contents")?;
     let reports = watch::Sender::new(Reports::default());
-    let (state, link_state) = watch::channel(LinkState::Down("connecting".to_owned()));
-    let (events, heard) = mpsc::channel(1);
-    let (targets, aimed) = watch::channel(None);
-    let (reconciled, outcomes) = watch::channel(reconcile::Outcome::default());
-    let (questions, asked) = watch::channel(None);
-    let (answered, answers) = mpsc::channel(1);
-    let (wishes, wished) = watch::channel(Wish::default());
-    let wake = Arc::new(Notify::new());
-    let survey = Survey::new(layout.clone(), reports.clone());
-
-    let wiring = Wiring {
-        events: heard,
-        link: link_state.clone(),
-        wake_link: wake.clone(),
-        targets,
-        outcomes: outcomes.clone(),
-        questions,
-        answers,
-        reports: reports.clone(),
-        wishes,
-        survey: survey.clone(),
-    };
-    let steward = Steward::new(layout.clone(), blobs.clone(), wiring);
-    if let Some(failure) = steward.failure().filter(|_| standing.on_trial) {
+    let (taps, enforcing) = wire(layout.clone(), stamp.clone(), standing.binary, reports.clone())?;
+    let Taps { link: link_state, wake_link: wake, events, wishes: wished, survey, failure } = taps;
+    if let Some(failure) = failure.filter(|_| standing.on_trial) {
         bail!("this release cannot take over: {failure}");
     }
-    let link = Link {
-        layout: layout.clone(),
-        stamp: stamp.clone(),
-        binary: standing.binary,
-        reports: reports.subscribe(),
-        events: events.clone(),
-        state,
-        wake: wake.clone(),
-    };
-    let linking = async {
-        let _ =
-            timeout(FIRST_SAMPLE, reports.subscribe().wait_for(|reports| reports.sample != Default::default())).await;
-        link.run().await
-    };
     let upgrader =
         Upgrader::new(layout.clone(), stamp.clone(), (tether, standing), wished, link_state.clone(), reports.clone());
     let answer = async |ask| {
@@ -106,29 +64,13 @@ async fn serve(layout: Layout, stamp: Stamp, tether: &Tether, standing: Standing
         }
         status::of_running(&layout, &stamp, &link_state.borrow(), &reports.borrow())
     };
-    // A damaged record on disk is no fault of this release, so the agent stays up to report it. A candidate gives way.
-    let reconciling = async {
-        while let Err(error) = reconcile::run(layout.clone(), blobs.clone(), aimed.clone(), reconciled.clone()).await {
-            if reports.borrow().upgrade.on_trial || error.is::<tokio::task::JoinError>() {
-                return Err(error);
-            }
-            tracing::error!("{error:#}");
-            let _ = events.send(Event::Breakdown(format!("{error:#}"))).await;
-            sleep(BREAKDOWN_RETRY).await;
-        }
-        Err::<Infallible, _>(anyhow!("the reconciler has ended"))
-    };
     let listener = control::listen(&layout);
 
     let (farewell, result): (&[u8], _) = tokio::select! {
         _ = terminate.recv() => (b"stopping", Ok(())),
         _ = interrupt.recv() => (b"stopping", Ok(())),
         switched = upgrader.run() => (if switched.is_ok() { b"upgrading" } else { b"stopping" }, switched),
-        reason = linking => (b"stopping", tether.say(&Request::GiveUp(reason))),
-        Err(error) = reconciling => (b"stopping", Err(error)),
-        Err(error) = steward.run() => (b"stopping", Err(error)),
-        Err(error) = supply::run(blobs.clone(), outcomes, link_state.clone()) => (b"stopping", Err(error)),
-        Err(error) = probe::run(layout.clone(), asked, answered) => (b"stopping", Err(error)),
+        ended = enforcing => (b"stopping", ended.and_then(|reason| tether.say(&Request::GiveUp(reason)))),
         Err(error) = show_life(tether) => (b"stopping", Err(error)),
         never = survey.sample() => match never {},
         never = survey.watch_addresses(wake.clone()) => match never {},

@@ -14,12 +14,22 @@ pub const STATE_DIR: &str = "/var/lib/muster-agent";
 #[derive(Debug, Clone)]
 pub struct Layout {
     confinement: Option<PathBuf>,
+    is_simulated: bool,
 }
 
 impl Layout {
     /// `root` is the absolute directory given with `--root`.
     pub fn new(root: Option<PathBuf>) -> Self {
-        Self { confinement: root }
+        Self { confinement: root, is_simulated: false }
+    }
+
+    /// A confined host that shares its process with thousands. Nothing but its agent changes it.
+    pub fn simulated(root: PathBuf) -> Self {
+        Self { confinement: Some(root), is_simulated: true }
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.is_simulated
     }
 
     /// A confined agent touches nothing outside its root, and no system service.

@@ -56,6 +56,9 @@ impl Survey {
     }
 
     fn refresh(&self) {
+        if self.layout.is_simulated() {
+            return;
+        }
         let mut floating = Vec::from_iter(self.floating.borrow().addresses.iter().copied());
         // keepalived may put an address up before the reconciler has heard of it, or even has a target.
         if self.layout.locate(KEEPALIVED_PID).exists() {

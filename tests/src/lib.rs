@@ -24,6 +24,7 @@ pub mod lab;
 mod process;
 mod relay;
 mod scripted_agent;
+mod simulated_fleet;
 mod stand_in;
 mod wait;
 
@@ -35,5 +36,6 @@ pub use coordinator::{Coordinator, Node};
 pub use process::Process;
 pub use relay::Relay;
 pub use scripted_agent::{ScriptedAgent, Stream};
+pub use simulated_fleet::{Depth, SimulatedFleet};
 pub use stand_in::{Script, StandIn};
 pub use wait::{PATIENCE, holds_for, wait_for, wait_for_some, wait_within};

@@ -33,6 +33,9 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(layout: &Layout) -> Self {
+        if layout.is_simulated() {
+            return Self { is_blind: false.into(), notifier: None, hostname: None, watches: Mutex::default() };
+        }
         let notifier = Notifier::new().inspect_err(|error| tracing::warn!("cannot use inotify: {error}")).ok();
         let hostname = (!layout.is_confined())
             .then(|| Readiness::of(File::open("/proc/sys/kernel/hostname").ok()?.into()).ok())

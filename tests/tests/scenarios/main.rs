@@ -15,6 +15,7 @@ mod protocol;
 mod rollouts;
 mod secrets;
 mod self_rescue;
+mod simulated_fleet;
 mod strangers;
 mod tasks;
 mod upgrade;
