@@ -116,15 +116,15 @@ impl Authority {
         Ok(params.signed_by(&NodePublicKey(key), &self.issuer)?.der().to_vec())
     }
 
-    /// The coordinator's side of QUIC, under a key that lives only as long as this process.
-    pub fn server_config(&self) -> Result<quinn::ServerConfig> {
+    /// The coordinator's side of TLS, under a key that lives only as long as this process.
+    pub fn server_config(&self) -> Result<rustls::ServerConfig> {
         let key = KeyPair::generate_for(&PKCS_ED25519)?;
         let mut params = params("Muster coordinator");
         params.subject_alt_names = vec![rcgen::SanType::DnsName(transport::SERVER_NAME.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let certificate = params.signed_by(&key, &self.issuer)?.der().clone();
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        Ok(transport::server(self.certificate.clone().into(), certificate, key.into())?)
+        Ok(transport::server_tls(self.certificate.clone().into(), certificate, key.into())?)
     }
 
     pub fn endpoint_config(&self) -> Result<quinn::EndpointConfig> {

@@ -1,18 +1,19 @@
 //! How much of the coordinator a stranger can take up, from one address and from all.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
+
+use crate::links::rate::{Rate, source};
 
 struct Allowance {
     connections: usize,
-    /// One request is given back this often, up to `burst`.
-    interval: Duration,
-    burst: u32,
+    requests: Rate,
 }
 
-const EACH: Allowance = Allowance { connections: 8, interval: Duration::from_secs(1), burst: 20 };
-const ALL: Allowance = Allowance { connections: 256, interval: Duration::from_millis(50), burst: 200 };
+const EACH: Allowance = Allowance { connections: 8, requests: Rate { interval: Duration::from_secs(1), burst: 20 } };
+const ALL: Allowance =
+    Allowance { connections: 256, requests: Rate { interval: Duration::from_millis(50), burst: 200 } };
 
 #[derive(Default)]
 struct Usage {
@@ -24,8 +25,8 @@ struct Usage {
 impl Usage {
     /// `None` if one more request is too many.
     fn after_request(&self, allowance: &Allowance, now: Instant) -> Option<Instant> {
-        let until = self.paid_until.map_or(now, |until| until.max(now)) + allowance.interval;
-        (until <= now + allowance.interval * allowance.burst).then_some(until)
+        let (until, wait) = allowance.requests.after(self.paid_until, 1, now);
+        wait.is_zero().then_some(until)
     }
 }
 
@@ -34,14 +35,6 @@ pub struct Limits {
     all: Usage,
     /// Only sources with a connection or a debt, so the limits on all bound it.
     each: HashMap<IpAddr, Usage>,
-}
-
-/// One machine commonly has a whole /64.
-fn source(ip: IpAddr) -> IpAddr {
-    match ip.to_canonical() {
-        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
-        v4 => v4,
-    }
 }
 
 impl Limits {

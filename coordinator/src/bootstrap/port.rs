@@ -1,16 +1,14 @@
-//! The TCP port beside the agents' UDP port. To anybody, it serves `GET /agent/SHA256` and nothing else.
+//! Plain HTTP on the agents' TCP port. To anybody, it serves `GET /agent/SHA256` and nothing else.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use muster_shared::blob::Blob;
-use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::limits::Limits;
 use crate::daemon::Daemon;
@@ -20,54 +18,20 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// For each 64 KiB, and for the whole.
 const STALL: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
-/// The first byte of a TLS connection.
-const TLS_HANDSHAKE: u8 = 0x16;
 
 struct Port {
     daemon: Arc<Daemon>,
     limits: Mutex<Limits>,
 }
 
-/// Only cloud pools need the port, so a coordinator that cannot have it says so and goes on.
-pub fn serve(address: SocketAddr, daemon: Arc<Daemon>) {
-    let mut bound = bind(address);
-    if let Err(error) = &bound {
-        tracing::warn!(
-            "cannot listen on TCP {address} ({error}); until that works, no new cloud server can fetch its agent"
-        );
-    }
+/// Takes the connections that are not TLS.
+pub fn port(daemon: Arc<Daemon>) -> impl Fn(TcpStream, SocketAddr) + Send + Sync + 'static {
     let port = Arc::new(Port { daemon, limits: Mutex::default() });
-    tokio::spawn(async move {
-        let listener = loop {
-            match bound {
-                Ok(listener) => break listener,
-                Err(_) => sleep(Duration::from_secs(2)).await,
-            }
-            bound = bind(address);
-        };
-        loop {
-            match listener.accept().await {
-                Ok((stream, remote)) if port.limits().open(remote.ip()) => {
-                    drop(tokio::spawn(port.clone().attend(stream, remote)))
-                }
-                Ok(_) => {}
-                // Out of descriptors, most likely.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            }
+    move |stream, remote| {
+        if port.limits().open(remote.ip()) {
+            tokio::spawn(port.clone().attend(stream, remote));
         }
-    });
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
     }
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(1024)?;
-    TcpListener::from_std(socket.into())
 }
 
 impl Port {
@@ -76,15 +40,8 @@ impl Port {
     }
 
     async fn attend(self: Arc<Self>, stream: TcpStream, remote: SocketAddr) {
-        let mut first = [0];
-        let ended = match timeout(HEAD_TIMEOUT, stream.peek(&mut first)).await {
-            Ok(Ok(1)) if first == [TLS_HANDSHAKE] => Err(anyhow::anyhow!("this port speaks no TLS")),
-            Ok(Ok(1)) => {
-                timeout(TRANSFER_TIMEOUT, self.answer(stream, remote)).await.unwrap_or_else(|late| Err(late.into()))
-            }
-            _ => Ok(()),
-        };
-        if let Err(error) = ended {
+        let ended = timeout(TRANSFER_TIMEOUT, self.answer(stream, remote)).await;
+        if let Err(error) = ended.unwrap_or_else(|late| Err(late.into())) {
             tracing::debug!("a TCP connection from {remote} ended: {error:#}");
         }
         self.limits().close(remote.ip(), Instant::now());

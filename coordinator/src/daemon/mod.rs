@@ -24,7 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use handle::{Handle, Unavailable};
 
 use crate::engine::{Effect, Engine};
-use crate::links::{Links, Tasks};
+use crate::links::{Gate, Links, Tasks};
 use crate::pki::{self, Authority};
 use crate::providers::ssh::Ssh;
 use crate::store::blobs::Blobs;
@@ -86,9 +86,10 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
         tasks: Tasks::default(),
         clouds: Default::default(),
     });
-    let links = Links::listen(udp, daemon.clone())?;
-    crate::bootstrap::serve(bound, daemon.clone());
+    let links = Links::new(daemon.clone());
     let act = effects(daemon.clone(), links.clone(), visitor);
+    let (endpoint, tls) = (daemon.authority.endpoint_config()?, daemon.authority.server_config()?);
+    let gate = Gate::open(udp, endpoint, tls, move |line| links.attend(line), crate::bootstrap::port(daemon.clone()))?;
     let runtime = tokio::runtime::Handle::current();
     let mut engine_thread = tokio::task::spawn_blocking(move || inbox.run(engine, Box::new(store), &runtime, act));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -111,7 +112,7 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
         Some(ended) => ended,
         None => engine_thread.await,
     };
-    links.close().await;
+    gate.close().await;
     let _ = fs::remove_file(admin_socket);
     ended?
 }

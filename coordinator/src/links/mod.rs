@@ -1,33 +1,49 @@
-//! The coordinator's end of the agents' links.
+//! The coordinator's end of the agents' links. A [`Gate`] makes [`Line`]s, and [`Links`] serves them.
 
+mod gate;
+mod join;
+mod line;
+pub mod rate;
 mod session;
+mod slots;
 mod tasks;
 mod transfer;
 
 use std::collections::HashMap;
-use std::net::UdpSocket;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use muster_shared::desired::Header;
 use muster_shared::identity::PublicKey;
-use muster_shared::transport;
-use muster_shared::wire::{self, Dismissal, Join, Joined, Message, Refusal};
-use quinn::{Connection, RecvStream, SendStream};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::timeout;
+use muster_shared::text::one_line;
+use muster_shared::transport::{Reader, Writer};
+use muster_shared::wire::{self, Dismissal, Message, Refusal};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{timeout, timeout_at};
 
 use crate::daemon::Daemon;
-use crate::engine::Admission;
 use crate::plan::render::Rendered;
+pub use gate::Gate;
+pub use line::{Caller, Line};
+use rate::{Accounts, Rate};
 pub use tasks::Tasks;
 use transfer::{Transfers, Want};
 
 /// How long a peer may take to say what it wants, and how long a connection with no session is kept.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Connections with one key: its session, fresh handshakes, one for each address, and those of a crashed agent.
+const MOST_CONNECTIONS: u8 = 16;
+/// Streams on a connection before it has a session.
+const MOST_REQUESTS: u8 = 4;
+/// What a node may ask of the engine. Beyond it, it is read more slowly, and nothing is lost.
+const EFFORT: Rate = Rate { interval: Duration::from_millis(20), burst: 1000 };
+/// The effort of what goes to the disk. Any other frame counts 1, and each 1 more for every [`BYTES_PER_EFFORT`].
+const STORED: u32 = 20;
+const BYTES_PER_EFFORT: u64 = 16 << 10;
 
 /// What the engine wants of one session. Only the latest counts, so a slow node costs no memory.
 #[derive(Clone, Default)]
@@ -42,45 +58,51 @@ struct Orders {
 }
 
 pub struct Links {
-    endpoint: quinn::Endpoint,
     daemon: Arc<Daemon>,
     sessions: Mutex<HashMap<u64, watch::Sender<Orders>>>,
     last_session: AtomicU64,
     transfers: Transfers,
+    connections: Mutex<HashMap<PublicKey, u8>>,
+    effort: Accounts<PublicKey>,
+    failed_joins: Accounts<IpAddr>,
 }
 
 /// One connection. It carries one session at most.
 struct Peer {
-    connection: Connection,
+    line: Arc<dyn Line>,
     /// `None`: it showed no certificate, and can only join.
     key: Option<PublicKey>,
     session: u64,
     orders: watch::Sender<Orders>,
+    transfers: Semaphore,
 }
 
 impl Links {
-    pub fn listen(socket: UdpSocket, daemon: Arc<Daemon>) -> Result<Arc<Self>> {
-        let (config, server) = (daemon.authority.endpoint_config()?, daemon.authority.server_config()?);
-        let endpoint = quinn::Endpoint::new(config, Some(server), socket, Arc::new(quinn::TokioRuntime))?;
-        let links = Arc::new(Self {
-            endpoint,
+    pub fn new(daemon: Arc<Daemon>) -> Arc<Self> {
+        Arc::new(Self {
             daemon,
             sessions: Mutex::default(),
             last_session: AtomicU64::new(0),
             transfers: Transfers::default(),
-        });
-        let accepting = links.clone();
-        tokio::spawn(async move {
-            while let Some(incoming) = accepting.endpoint.accept().await {
-                tokio::spawn(accepting.clone().attend(incoming));
-            }
-        });
-        Ok(links)
+            connections: Mutex::default(),
+            effort: Accounts::new(EFFORT),
+            failed_joins: Accounts::new(join::FAILURES),
+        })
     }
 
-    pub async fn close(&self) {
-        self.endpoint.close(0u32.into(), b"the coordinator is stopping");
-        let _ = timeout(Duration::from_millis(500), self.endpoint.wait_idle()).await;
+    /// Serves a line until it ends, on a task of its own.
+    pub fn attend(self: &Arc<Self>, line: Arc<dyn Line>) {
+        let (links, key) = (self.clone(), line.caller().key);
+        if key.is_some_and(|key| !self.count_in(key)) {
+            return line.close("this node has too many connections");
+        }
+        let session = self.last_session.fetch_add(1, Ordering::Relaxed) + 1;
+        let transfers = Semaphore::new(transfer::MOST_OF_ONE_NODE);
+        let peer = Arc::new(Peer { line, key, session, orders: watch::Sender::default(), transfers });
+        tokio::spawn(async move {
+            links.serve(&peer).await;
+            key.into_iter().for_each(|key| links.count_out(key));
+        });
     }
 
     pub fn assign(&self, session: u64, state: Arc<Rendered>, header: Option<Header>) {
@@ -109,62 +131,94 @@ impl Links {
         self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn attend(self: Arc<Self>, incoming: quinn::Incoming) {
-        let remote = incoming.remote_address();
-        let connection = match incoming.await {
-            Ok(connection) => connection,
-            Err(error) => return tracing::debug!("handshake with {remote} failed: {error}"),
-        };
-        let session = self.last_session.fetch_add(1, Ordering::Relaxed) + 1;
-        let peer = Arc::new(Peer {
-            key: transport::peer_key(&connection),
-            connection,
-            session,
-            orders: watch::Sender::default(),
-        });
-        let mut streams = JoinSet::new();
-        let mut deadline = std::pin::pin!(tokio::time::sleep(PATIENCE));
-        let mut has_session = false;
+    fn count_in(&self, key: PublicKey) -> bool {
+        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = connections.entry(key).or_default();
+        (*count < MOST_CONNECTIONS).then(|| *count += 1).is_some()
+    }
+
+    fn count_out(&self, key: PublicKey) {
+        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(count @ 2..) = connections.remove(&key) {
+            connections.insert(key, count - 1);
+        }
+    }
+
+    /// Waits until the holder of `key` may cause this much effort.
+    async fn pace(&self, peer: &Peer, key: PublicKey, effort: u32) -> Result<()> {
+        let wait = self.effort.spend(key, effort, Instant::now());
+        if !wait.is_zero()
+            && let Ok(ending) = Box::pin(timeout(wait, peer.line.closed())).await
+        {
+            bail!(ending);
+        }
+        Ok(())
+    }
+
+    async fn serve(self: &Arc<Self>, peer: &Arc<Peer>) {
+        let (deadline, mut requests) = (Instant::now() + PATIENCE, 0);
         loop {
-            tokio::select! {
-                accepted = peer.connection.accept_bi() => match accepted {
-                    Ok((send, receive)) => drop(streams.spawn(self.clone().answer(peer.clone(), send, receive))),
-                    Err(_) => break,
-                },
-                Some(ended) = streams.join_next() => {
-                    if let Ok(Err(error)) = ended {
-                        tracing::debug!("a stream from {remote} ended: {error:#}");
-                    }
-                }
-                () = &mut deadline, if !has_session => {
-                    has_session = self.sessions().contains_key(&session);
-                    if !has_session {
-                        peer.connection.close(0u32.into(), b"no session was begun");
-                    }
+            let accepted = Box::pin(timeout_at(deadline.into(), peer.line.accept())).await;
+            let has_session = self.sessions().contains_key(&peer.session);
+            match accepted {
+                Ok(None) => return,
+                Ok(Some(stream)) if has_session || requests < MOST_REQUESTS => self.take_up(peer, stream),
+                Err(_) if has_session => break,
+                _ => return peer.line.close("no session was begun"),
+            }
+            requests += u8::from(!has_session);
+        }
+        while let Some(stream) = peer.line.accept().await {
+            self.take_up(peer, stream);
+        }
+    }
+
+    fn take_up(self: &Arc<Self>, peer: &Arc<Peer>, (send, receive): (Writer, Reader)) {
+        let (links, peer) = (self.clone(), peer.clone());
+        tokio::spawn(async move {
+            if let Err(error) = links.answer(&peer, send, receive).await {
+                tracing::debug!(
+                    "a stream from {} ended: {}",
+                    peer.line.caller().remote,
+                    one_line(&format!("{error:#}"))
+                );
+            }
+        });
+    }
+
+    async fn answer(&self, peer: &Peer, send: Writer, mut receive: Reader) -> Result<()> {
+        // Boxed like the requests below, so that a session's task is no larger than a session needs.
+        let first = Box::pin(timeout(PATIENCE, async {
+            wire::read_hello(&mut receive).await?;
+            wire::read(&mut receive, wire::MAX_FIRST_FRAME).await
+        }));
+        let first = first.await??.context("the stream was empty")?;
+        match (first, peer.key) {
+            (Message::Greeting(greeting), Some(key)) => session::run(self, peer, key, greeting, send, receive).await,
+            (request, _) => {
+                tokio::select! {
+                    answered = Box::pin(self.request(peer, request, send)) => answered,
+                    // Nothing stays in a queue for a peer that has gone.
+                    ending = peer.line.closed() => bail!(ending),
                 }
             }
         }
-        // The session has yet to tell the engine that it is over.
-        streams.detach_all();
     }
 
-    async fn answer(self: Arc<Self>, peer: Arc<Peer>, send: SendStream, mut receive: RecvStream) -> Result<()> {
-        let first = timeout(PATIENCE, async {
-            wire::read_hello(&mut receive).await?;
-            wire::read(&mut receive, wire::MAX_FIRST_FRAME).await
-        });
-        let first = first.await??.context("the stream was empty")?;
-        let refusal = |reason: &str| Message::Refused(Refusal { reason: reason.to_owned(), permanent: false });
-        let answer = match (first, peer.key) {
-            (Message::Join(join), _) => self.join(&peer, join).await?,
+    async fn request(&self, peer: &Peer, request: Message, send: Writer) -> Result<()> {
+        let answer = match (request, peer.key) {
+            (Message::Join(join), _) => join::answer(self, peer, join).await?,
             (_, None) => refusal("a peer without a certificate can only join"),
-            (Message::Greeting(greeting), Some(key)) => {
-                return session::run(&self, &peer, key, greeting, send, receive).await;
+            (Message::Confirm(number), Some(key)) => {
+                self.pace(peer, key, 1).await?;
+                match self.daemon.engine.read(move |engine, _| engine.world.seen.by_key.contains_key(&key)).await? {
+                    true => Message::Confirmed(number),
+                    false => refusal("the coordinator does not know this node"),
+                }
             }
-            (Message::Confirm(number), _) => Message::Confirmed(number),
             (other, _) => match Want::of(&other) {
-                Some(want) => match self.transfers.open(&self.daemon, &peer, want).await {
-                    Ok(transfer) => return transfer.send(send).await,
+                Some(want) => match self.transfers.open(&self.daemon, peer, want).await {
+                    Ok(transfer) => return self.transfers.send(peer, transfer, send).await,
                     Err(error) => refusal(&format!("{error:#}")),
                 },
                 None => refusal("this coordinator does not know that request"),
@@ -172,23 +226,14 @@ impl Links {
         };
         conclude(send, &answer).await
     }
+}
 
-    async fn join(&self, peer: &Peer, Join { key, proof, secret, hostname }: Join) -> Result<Message> {
-        if !key.is_proved_by(&transport::binding(&peer.connection)?, &proof) {
-            bail!("the peer does not hold the key that it named");
-        }
-        Ok(match self.daemon.engine.change(move |engine, now| engine.join(key, secret, &hostname, now)).await? {
-            Admission::Admitted(node) => {
-                Message::Joined(Joined { certificate: self.daemon.authority.certify(&node, key)?, node })
-            }
-            Admission::Refused(refusal) => Message::Refused(refusal),
-            Admission::Dismissed(dismissal) => Message::Dismissed(dismissal),
-        })
-    }
+fn refusal(reason: &str) -> Message {
+    Message::Refused(Refusal { reason: reason.to_owned(), permanent: false })
 }
 
 /// Answers with a single frame.
-async fn conclude(mut send: SendStream, answer: &Message) -> Result<()> {
+async fn conclude(mut send: Writer, answer: &Message) -> Result<()> {
     wire::open(&mut send, answer).await?;
-    Ok(send.finish()?)
+    Ok(send.shutdown().await?)
 }

@@ -8,28 +8,35 @@ use muster_shared::blob::{self, Hash};
 use muster_shared::desired::{Desired, Header, Resource};
 use muster_shared::identity::PublicKey;
 use muster_shared::names::NodeId;
+use muster_shared::transport::{Ending, MOVING, Reader, Writer};
 use muster_shared::wire::{self, Greeting, Message};
-use quinn::{ConnectionError, RecvStream, SendStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 
-use super::{Links, Peer, conclude};
+use super::{BYTES_PER_EFFORT, Caller, Links, Peer, STORED, conclude};
 use crate::engine::{Admission, Engine, Report};
 use crate::plan::render::Rendered;
 use crate::store::blobs::Blobs;
+
+/// How long a node whose session is moving to another link counts as online without one.
+const MOVE: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(
     links: &Links,
     peer: &Peer,
     key: PublicKey,
     greeting: Greeting,
-    send: SendStream,
-    receive: RecvStream,
+    send: Writer,
+    receive: Reader,
 ) -> Result<()> {
     let session = peer.session;
+    links.pace(peer, key, STORED).await?;
     if links.sessions().insert(session, peer.orders.clone()).is_some() {
         bail!("a second session on one connection");
     }
-    let (link, addresses) = ((session, peer.connection.remote_address()), links.daemon.addresses.clone());
+    let Caller { remote, .. } = peer.line.caller();
+    let (link, addresses) = ((session, remote), links.daemon.addresses.clone());
     let admission =
         links.daemon.engine.observe(move |engine, now| engine.connect(key, link, greeting, addresses, now)).await;
     let welcome = match admission {
@@ -50,7 +57,7 @@ pub(super) async fn run(
     let (confirmed, confirmations) = watch::channel(None);
     let mut orders = peer.orders.subscribe();
     let ended = tokio::select! {
-        ended = listen(links, &node, session, receive, confirmed, outbox) => ended,
+        ended = listen(links, peer, key, &node, receive, confirmed, outbox) => ended,
         ended = speak(&links.daemon.blobs, peer, Message::Welcome(welcome), send, confirmations, queued) => ended,
         // A node that has stopped reading cannot put off its removal.
         _ = async {
@@ -58,33 +65,48 @@ pub(super) async fn run(
             tokio::time::sleep(Duration::from_secs(2)).await;
         } => Ok(()),
     };
-    let (why, planned) = match (peer.connection.close_reason(), ended) {
-        (Some(ConnectionError::ApplicationClosed(close)), _) if close.reason == "upgrading" => {
-            ("its agent is switching binaries".to_owned(), true)
-        }
-        (Some(ConnectionError::ApplicationClosed(close)), _) if close.reason == "stopping" => {
-            ("its agent was stopped".to_owned(), false)
-        }
-        (Some(ConnectionError::TimedOut), _) => ("its link timed out".to_owned(), false),
-        (_, Err(error)) => (format!("{error:#}"), false),
-        (_, Ok(())) => ("its agent ended the session".to_owned(), false),
-    };
-    peer.connection.close(0u32.into(), b"the session is over");
+    let ending = peer.line.ending();
+    peer.line.close("the session is over");
     links.daemon.tasks.close(session);
+    let is_closed_for = |why: &str| matches!(&ending, Some(Ending::Closed(reason)) if reason == why);
+    if is_closed_for(MOVING) || ending == Some(Ending::Choked) {
+        // Its next session ends this one, and then nothing has happened.
+        let _ = timeout(MOVE, orders.wait_for(|orders| orders.end.is_some())).await;
+    }
+    let planned = is_closed_for("upgrading");
+    let why = match (&ending, ended) {
+        _ if planned => "its agent is switching binaries".to_owned(),
+        _ if is_closed_for("stopping") => "its agent was stopped".to_owned(),
+        (Some(Ending::Silent), _) => "its link timed out".to_owned(),
+        (Some(Ending::Closed(reason)), _) => format!("its agent closed the link: {reason}"),
+        (Some(ending), _) => ending.to_string(),
+        (None, Err(error)) => format!("{error:#}"),
+        (None, Ok(())) => "its agent ended the session".to_owned(),
+    };
     links.sessions().remove(&session);
     Ok(links.daemon.engine.tell(move |engine, now| engine.disconnect(&node, session, &why, planned, now)).await?)
 }
 
 async fn listen(
     links: &Links,
+    peer: &Peer,
+    key: PublicKey,
     node: &NodeId,
-    session: u64,
-    mut receive: RecvStream,
+    receive: Reader,
     confirmed: watch::Sender<Option<u64>>,
     outbox: mpsc::Sender<Message>,
 ) -> Result<()> {
-    let engine = &links.daemon.engine;
+    let (engine, session) = (&links.daemon.engine, peer.session);
+    // Its limit serves as a meter.
+    let mut receive = receive.take(u64::MAX);
     while let Some(message) = wire::read(&mut receive, wire::MAX_FRAME).await? {
+        let bulk = ((u64::MAX - receive.limit()) / BYTES_PER_EFFORT) as u32;
+        receive.set_limit(u64::MAX);
+        let effort = match &message {
+            Message::Facts(_) | Message::Exports(_) => STORED,
+            _ => 1,
+        };
+        links.pace(peer, key, effort + bulk).await?;
         let report = match message {
             Message::Facts(facts) => Report::Facts(facts),
             Message::Sample(sample) => Report::Sample(sample),
@@ -122,11 +144,11 @@ async fn speak(
     blobs: &Blobs,
     peer: &Peer,
     welcome: Message,
-    mut send: SendStream,
+    mut send: Writer,
     mut confirmations: watch::Receiver<Option<u64>>,
     mut queued: mpsc::Receiver<Message>,
 ) -> Result<()> {
-    send.set_priority(1)?;
+    send.prefer();
     wire::open(&mut send, &welcome).await?;
     let mut orders = peer.orders.subscribe();
     orders.mark_changed();
@@ -150,7 +172,7 @@ async fn speak(
             if let Some(dismissal) = dismissal {
                 wire::write(&mut send, &Message::Dismissed(dismissal)).await?;
                 // The agent hangs up when it has read it. If it never does, it is told again when it calls.
-                peer.connection.closed().await;
+                peer.line.closed().await;
             }
             return Ok(());
         }

@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use muster_shared::blob::{self, Blob, Hash};
 use muster_shared::durable;
+use muster_shared::transport::Writer;
 use muster_shared::wire::{self, Message};
-use quinn::SendStream;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -19,7 +20,13 @@ use crate::daemon::Daemon;
 
 /// Transfers of more than one chunk that run at the same time. The others wait their turn.
 const MOST_AT_ONCE: usize = 16;
-/// A node that takes no chunk for this long loses its turn. It resumes where it was.
+/// Of those, for one node.
+pub const MOST_OF_ONE_NODE: usize = 2;
+/// A transfer whose node takes this long over a chunk gives up its turn, and goes on in the slow lane.
+const SLOW: Duration = Duration::from_millis(200);
+/// Each place there may hold a stream's window of memory.
+const SLOW_LANE: usize = 256;
+/// A node that takes no chunk for this long loses its transfer. It resumes where it was.
 const STALL: Duration = Duration::from_secs(60);
 
 pub struct Want {
@@ -41,14 +48,19 @@ impl Want {
 }
 
 pub struct Transfers {
-    turns: Arc<Semaphore>,
+    turns: Semaphore,
+    slow_lane: Semaphore,
     /// Held while a delta is made, so that a wave of nodes causes one computation.
     making_delta: Mutex<()>,
 }
 
 impl Default for Transfers {
     fn default() -> Self {
-        Self { turns: Arc::new(Semaphore::new(MOST_AT_ONCE)), making_delta: Mutex::default() }
+        Self {
+            turns: Semaphore::new(MOST_AT_ONCE),
+            slow_lane: Semaphore::new(SLOW_LANE),
+            making_delta: Mutex::default(),
+        }
     }
 }
 
@@ -62,7 +74,6 @@ pub struct Transfer {
     content: Content,
     size: u64,
     want: Want,
-    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Transfers {
@@ -83,11 +94,7 @@ impl Transfers {
             }
         };
         ensure!(want.offset <= size, "the offset lies past its end");
-        let turn = match size - want.offset > blob::CHUNK as u64 {
-            true => Some(self.turns.clone().acquire_owned().await?),
-            false => None,
-        };
-        Ok(Transfer { content, size, want, _turn: turn })
+        Ok(Transfer { content, size, want })
     }
 
     async fn delta(&self, daemon: &Daemon, target: Blob, base: Hash) -> Result<std::path::PathBuf> {
@@ -120,23 +127,55 @@ impl Transfers {
         }
         Ok(path)
     }
+
+    pub(super) async fn send(&self, peer: &Peer, transfer: Transfer, mut send: Writer) -> Result<()> {
+        let (_own, turn) = match transfer.size - transfer.want.offset > blob::CHUNK as u64 {
+            true => (Some(peer.transfers.acquire().await?), Some(self.turns.acquire().await?)),
+            false => (None, None),
+        };
+        let mut place = Place { slow_lane: &self.slow_lane, is_turn: turn.is_some(), held: turn };
+        transfer.send(&mut place, &mut send).await.inspect_err(|_| send.abandon())
+    }
+}
+
+/// A turn, and later perhaps a place in the slow lane.
+struct Place<'a> {
+    slow_lane: &'a Semaphore,
+    held: Option<SemaphorePermit<'a>>,
+    is_turn: bool,
+}
+
+impl Place<'_> {
+    /// Waits for something that is up to the node.
+    async fn bear<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
+        let step_aside = async {
+            if self.is_turn {
+                tokio::time::sleep(SLOW).await;
+                (self.held, self.is_turn) = (self.slow_lane.acquire().await.ok(), false);
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            done = timeout(STALL, work) => done.context("the node does not read"),
+            never = step_aside => never,
+        }
+    }
 }
 
 impl Transfer {
-    pub async fn send(self, mut send: SendStream) -> Result<()> {
-        wire::open(&mut send, &Message::Sending(self.size)).await?;
+    async fn send(self, place: &mut Place<'_>, send: &mut Writer) -> Result<()> {
+        place.bear(wire::open(send, &Message::Sending(self.size))).await??;
         let mut offset = self.want.offset;
         while offset < self.size {
             let (content, packed, length) =
                 (self.content.clone(), self.want.packed, (self.size - offset).min(blob::CHUNK as u64));
             let frame = spawn_blocking(move || content.frame(offset, length as usize, packed)).await??;
-            timeout(STALL, send.write_all(&frame)).await??;
+            place.bear(send.write_all(&frame)).await??;
             offset += length;
         }
-        send.finish()?;
+        send.shutdown().await?;
         // The turn lasts until the bytes have arrived, not merely until they are queued.
-        timeout(STALL, send.stopped()).await??;
-        Ok(())
+        place.bear(send.delivered()).await
     }
 }
 

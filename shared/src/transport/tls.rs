@@ -1,40 +1,23 @@
-//! QUIC and TLS as both sides set them up. The ALPN and the certificate profile never change.
+//! TLS as both sides set it up, for either transport. The ALPN and the certificate profile never change.
 //!
-//! The coordinator shows a certificate for [`SERVER_NAME`] followed by the fleet's CA. An agent trusts that CA by its
-//! fingerprint, so the coordinator's addresses are free to change. A node shows a certificate from the same CA; without
-//! one it can only join.
+//! The coordinator shows a certificate for [`super::SERVER_NAME`] followed by the fleet's CA. An agent trusts that CA by
+//! its fingerprint, so the coordinator's addresses are free to change. A node shows a certificate from the same CA;
+//! without one it can only join.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+use super::{ALPN, crypto, general};
 use crate::blob::Hash;
-use crate::identity::{NodeKey, PublicKey, fingerprint};
-
-pub const ALPN: &[u8] = b"muster/1";
-/// Never looked up: `.invalid` cannot exist in the DNS.
-pub const SERVER_NAME: &str = "coordinator.muster.invalid";
-pub const DEFAULT_PORT: u16 = 7447;
-/// Well inside the 30 s after which a NAT may forget a flow.
-pub const KEEP_ALIVE: Duration = Duration::from_secs(4);
-/// Silence for this long ends a link, and the node is shown as offline.
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(13);
-/// Streams that an agent may have open: its session, and blob fetches.
-pub const MAX_STREAMS: u32 = 8;
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but keeps the agent small")]
-pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
+use crate::identity::{NodeKey, fingerprint};
 
 /// An agent's side. `identity` is its key and certificate, once it has joined.
-pub fn client(ca: Hash, identity: Option<(&NodeKey, &[u8])>) -> Result<quinn::ClientConfig, Error> {
+pub fn client_tls(ca: Hash, identity: Option<(&NodeKey, &[u8])>) -> Result<rustls::ClientConfig, Error> {
     let provider = crypto();
     let verifier = PinnedCa { ca, algorithms: provider.signature_verification_algorithms };
     let builder = rustls::ClientConfig::builder_with_provider(provider)
@@ -47,20 +30,15 @@ pub fn client(ca: Hash, identity: Option<(&NodeKey, &[u8])>) -> Result<quinn::Cl
     };
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.resumption = rustls::client::Resumption::disabled();
-
-    let mut transport = transport(0, 2 << 20);
-    transport.keep_alive_interval(Some(KEEP_ALIVE));
-    let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(general)?));
-    config.transport_config(Arc::new(transport));
-    Ok(config)
+    Ok(tls)
 }
 
 /// The coordinator's side.
-pub fn server(
+pub fn server_tls(
     ca: CertificateDer<'static>,
     certificate: CertificateDer<'static>,
     key: PrivateKeyDer<'static>,
-) -> Result<quinn::ServerConfig, Error> {
+) -> Result<rustls::ServerConfig, Error> {
     let mut roots = RootCertStore::empty();
     roots.add(ca.clone())?;
     let nodes = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto()).allow_unauthenticated().build();
@@ -70,41 +48,7 @@ pub fn server(
         .with_single_cert(vec![certificate, ca], key)?;
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.send_tls13_tickets = 0;
-
-    let mut config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).map_err(general)?));
-    config.transport_config(Arc::new(transport(MAX_STREAMS, 256 << 10)));
-    Ok(config)
-}
-
-fn transport(incoming_streams: u32, stream_window: u32) -> quinn::TransportConfig {
-    let mut transport = quinn::TransportConfig::default();
-    transport
-        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
-        .max_concurrent_bidi_streams(incoming_streams.into())
-        .max_concurrent_uni_streams(0u32.into())
-        .datagram_receive_buffer_size(None)
-        .stream_receive_window(stream_window.into())
-        // Larger than one stream's, so that a stalled blob cannot starve the session.
-        .receive_window((stream_window * 3).into())
-        .send_window(6 << 20);
-    transport
-}
-
-fn general(error: impl ToString) -> Error {
-    Error::General(error.to_string())
-}
-
-/// A value that both ends of this connection share, and no other connection has.
-pub fn binding(connection: &quinn::Connection) -> Result<[u8; 32], Error> {
-    let mut binding = [0; 32];
-    let exported = connection.export_keying_material(&mut binding, b"EXPORTER-muster-join", b"");
-    exported.map(|()| binding).map_err(|_| general("the connection exports no keying material"))
-}
-
-/// The key of the peer's verified certificate, if it showed one.
-pub fn peer_key(connection: &quinn::Connection) -> Option<PublicKey> {
-    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
-    PublicKey::of_certificate(chain.first()?)
+    Ok(tls)
 }
 
 #[derive(Debug)]
