@@ -13,5 +13,5 @@ mod links;
 mod pki;
 mod plan;
 pub mod providers;
-mod store;
+pub mod store;
 mod world;
