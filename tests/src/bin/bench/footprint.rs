@@ -1,4 +1,4 @@
-//! What an agent costs its machine, and how quickly it repairs a file.
+//! What an agent costs its machine, beside other daemons, and how quickly it repairs a file.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 
 use muster_shared::durable;
 use muster_tests::{Agent, Build, Coordinator, PATIENCE};
+use nix::unistd::Pid;
 
+use crate::options::Options;
+use crate::peers::{Bare, CONTROL, Delivery, Host, NodeExporter, Salt, with_hosts};
 use crate::table::{Row, Table, Value};
 use crate::usage::{cpu_time, memory};
 
@@ -15,47 +18,76 @@ use crate::usage::{cpu_time, memory};
 const SETTLE: Duration = Duration::from_secs(12);
 /// One of the reconciler's sweeps, and two samples.
 const IDLE: Duration = Duration::from_secs(60);
+const SCRAPES: u32 = 4;
+const SMALL: u64 = 6_000_000;
 
-pub fn measure(build: &Build, table: &Table) {
-    let (size, limit) = (Value::bytes(build.agent().metadata().unwrap().len()), Value::bytes(6_000_000));
-    table.add(Row::new("agent-binary", "Agent binary, static and stripped", size).at_most(limit));
+fn total(pids: &[Pid], file: &str, field: &str) -> Value {
+    Value::bytes(pids.iter().map(|&pid| memory(pid, file, field)).sum())
+}
 
-    let coordinator = Coordinator::start_with(build, "127.0.0.1", &[]);
-    let files: String = (0..20).map(|n| format!("[[files]]\npath = '/etc/f{n}'\ncontent = 'file {n}'\n")).collect();
-    let fleet = format!("name = 'bench'\n[pools.edge]\n{files}");
-    coordinator.apply(&fleet);
-    let agent = Agent::join(&coordinator, "edge", "edge-1");
+pub fn measure(build: &Build, table: &Table, options: &Options) {
+    let [size, bare] = [build.agent(), options.bare_agent()].map(|path| Value::bytes(path.metadata().unwrap().len()));
+    let row = Row::new("agent-binary", "Agent binary, static and stripped", size);
+    table.add(row.at_most(Value::bytes(SMALL)).baseline("bare", bare));
+
+    with_hosts(1, |hosts| {
+        let coordinator = Coordinator::start_with(build, CONTROL, &[]);
+        let files: String = (0..20).map(|n| format!("[[files]]\npath = '/etc/f{n}'\ncontent = 'file {n}'\n")).collect();
+        let fleet = format!("name = 'bench'\n[pools.edge]\n{files}");
+        coordinator.apply(&fleet);
+        let token = coordinator.join_token("edge", &["--name", "edge-1"]);
+        let agent = hosts[0].inside(|| Agent::start(build, &token));
+        coordinator.wait_until_converged(1);
+
+        idle(&agent, hosts, table, options);
+        repair(&agent, table);
+        take_large_file(&agent, &coordinator, &fleet, table);
+    });
+}
+
+/// All on one host and in the same minute.
+fn idle(agent: &Agent, hosts: &[Host], table: &Table, options: &Options) {
+    let bare = Bare::start(&options.bare_agent(), &hosts[0]);
+    let exporter = NodeExporter::start(&options.peers, &hosts[0], table);
+    let salt = Salt::start(&options.peers, hosts, table);
+    Delivery::by_peer(hosts, "from-salt", &|| salt.apply()).change();
     sleep(SETTLE);
-    let [launcher, child] = agent.pids()[..] else { panic!("expected a launcher and its child") };
-    let both = |file, field| Value::bytes(memory(launcher, file, field) + memory(child, file, field));
 
-    let used = || cpu_time(launcher) + cpu_time(child);
-    let before = used();
-    sleep(IDLE);
-    let (cpu, rss) = (Value::cpu(used() - before, IDLE), both("smaps_rollup", "Rss:"));
-    table.add(
-        Row::new("agent-idle-memory", "Agent memory when idle", rss)
-            .at_most(limit)
-            .also("with shared pages counted once", both("smaps_rollup", "Pss:")),
-    );
-    table.add(Row::new("agent-idle-cpu", "Agent CPU when idle", cpu).at_most(Value::cpu(IDLE / 2000, IDLE)));
+    let running = || [agent.pids(), bare.pids(), exporter.pids(), salt.minion()];
+    let programs = running();
+    assert_eq!(programs[0].len(), 2, "expected a launcher and its child");
+    let used = |pids: &[Pid]| pids.iter().copied().map(cpu_time).sum::<Duration>();
+    let (before, start) = (programs.each_ref().map(|pids| used(pids)), Instant::now());
+    for _ in 0..SCRAPES {
+        exporter.scrape();
+        sleep(IDLE / SCRAPES);
+    }
+    assert!(running() == programs && programs.iter().all(|pids| !pids.is_empty()), "processes came or went");
+    let cpu = std::array::from_fn(|at| Value::cpu(used(&programs[at]) - before[at], start.elapsed()));
+    let [rss, pss] = ["Rss:", "Pss:"].map(|field| programs.each_ref().map(|pids| total(pids, "smaps_rollup", field)));
 
-    repair(&agent, table);
+    let row = |id, figure, [ours, bare, exporter, minion]: [Value; 4]| {
+        let row = Row::new(id, figure, ours).baseline("bare", bare);
+        row.baseline("node_exporter", exporter).baseline("salt-minion", minion)
+    };
+    table
+        .add(row("agent-idle-memory", "Agent memory when idle (RSS, all processes)", rss).at_most(Value::bytes(SMALL)));
+    table.add(row("agent-idle-pss", "Agent memory when idle, with shared pages counted once (PSS)", pss));
+    table.add(row("agent-idle-cpu", "Agent CPU when idle", cpu).at_most(Value::cpu(IDLE / 2000, IDLE)));
+}
 
-    let large = File::create(coordinator.fleet_dir().join("large"));
+fn take_large_file(agent: &Agent, coordinator: &Coordinator, fleet: &str, table: &Table) {
+    let rss = || total(&agent.pids(), "smaps_rollup", "Rss:");
+    let (before, large) = (rss(), File::create(coordinator.fleet_dir().join("large")));
     io::copy(&mut File::open("/dev/urandom").unwrap().take(1 << 30), &mut large.unwrap()).unwrap();
     coordinator.try_apply(&format!("{fleet}[[files]]\npath = '/large'\nsource = 'large'\n"), &["--timeout", "5m"]).ok();
     assert_eq!(agent.path("/large").metadata().unwrap().len(), 1 << 30);
-    table.add(
-        Row::new("agent-peak-memory", "Agent memory while taking a 1 GiB file", both("status", "VmHWM:"))
-            .at_most(Value::bytes(20_000_000)),
-    );
+    let peak = total(&agent.pids(), "status", "VmHWM:");
+    let row = Row::new("agent-peak-memory", "Agent memory while taking a 1 GiB file", peak);
+    table.add(row.at_most(Value::bytes(20_000_000)));
     sleep(SETTLE);
-    table.add(
-        Row::new("agent-memory-after", "Agent memory when idle after a 1 GiB file", both("smaps_rollup", "Rss:"))
-            .at_most(limit)
-            .baseline("before", rss),
-    );
+    let row = Row::new("agent-memory-after", "Agent memory when idle after a 1 GiB file", rss());
+    table.add(row.at_most(Value::bytes(SMALL)).baseline("before", before));
 }
 
 fn repair(agent: &Agent, table: &Table) {

@@ -1,10 +1,11 @@
 //! Measures Muster, each figure beside its baseline. `scripts/bench` runs it, and `docs/benchmarks.md` has the method.
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
-#![allow(dead_code, reason = "the parts that use the rest follow")]
 
 mod exports;
 mod footprint;
+mod offline;
 mod options;
+mod peers;
 mod plot;
 mod report;
 mod table;
@@ -18,6 +19,7 @@ use std::process::ExitCode;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, ensure};
+use muster_shared::durable;
 use muster_tests::Build;
 
 use options::Options;
@@ -27,7 +29,9 @@ use table::{Table, Taken};
 type Part = (&'static str, fn(&Build, &Table, &Options));
 
 const PARTS: &[Part] = &[
-    ("footprint", |build, table, _| footprint::measure(build, table)),
+    ("footprint", footprint::measure),
+    ("offline", |build, table, _| offline::measure(build, table)),
+    ("peers", peers::measure),
     ("upgrade", |build, table, options| upgrade::measure(&options.old_build(), build, table)),
     ("exports", |build, table, options| exports::measure(build, table, options.thorough)),
     ("vips", |build, table, options| vips::measure(build, table, options.thorough)),
@@ -60,6 +64,10 @@ fn chosen(options: &Options) -> anyhow::Result<Vec<&'static Part>> {
 
 fn run(options: &Options) -> anyhow::Result<()> {
     let parts = chosen(options)?;
+    if options.list {
+        parts.iter().for_each(|(name, _)| println!("{name}"));
+        return Ok(());
+    }
     let mut report =
         if options.update { Report::read(&options.output.with_extension("json"))? } else { Report::empty() };
     let (date, load) = (humantime::format_rfc3339_seconds(SystemTime::now()), usage::load());
@@ -95,8 +103,10 @@ fn run(options: &Options) -> anyhow::Result<()> {
 fn save(report: &Report, options: &Options) -> anyhow::Result<()> {
     for (ending, text) in [("json", report.json()), ("md", report.markdown()), ("svg", plot::svg(report))] {
         let path = options.output.with_extension(ending);
-        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        // Replaced whole: an earlier run may have been root's, and this one may be interrupted.
+        let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+        made.and_then(|()| durable::replace(&path, text.as_bytes(), 0o644))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
 }

@@ -9,6 +9,8 @@ pub struct Options {
     pub parts: Vec<String>,
     /// The results go beside this, with the endings json, md and svg.
     pub output: PathBuf,
+    /// Only print the parts that would run.
+    pub list: bool,
     pub update: bool,
     pub thorough: bool,
     pub hosts: u8,
@@ -25,6 +27,7 @@ impl Options {
         let mut options = Self {
             parts: Vec::new(),
             output: repository().join("target/bench/results.json"),
+            list: false,
             update: false,
             thorough: false,
             hosts: 20,
@@ -37,14 +40,15 @@ impl Options {
         while let Some(word) = words.next() {
             let mut value = || words.next().with_context(|| format!("{word} needs a value"));
             match word.as_str() {
-                "--output" => options.output = value()?.into(),
+                "--output" => options.output = std::path::absolute(value()?)?,
+                "--list" => options.list = true,
                 "--update" => options.update = true,
                 "--thorough" => options.thorough = true,
                 "--hosts" => options.hosts = value()?.parse().unwrap_or(0),
                 "--commit" => options.commit = Some(value()?),
-                "--agent" => options.agent = Some(value()?.into()),
-                "--old-agent" => options.old_agent = Some(value()?.into()),
-                "--bare-agent" => options.bare_agent = Some(value()?.into()),
+                "--agent" => options.agent = Some(std::path::absolute(value()?)?),
+                "--old-agent" => options.old_agent = Some(std::path::absolute(value()?)?),
+                "--bare-agent" => options.bare_agent = Some(std::path::absolute(value()?)?),
                 _ if word.starts_with('-') => bail!("there is no option {word}; docs/benchmarks.md lists them"),
                 _ => options.parts.push(word.clone()),
             }
