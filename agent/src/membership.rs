@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail};
 use muster_shared::blob::Hash;
 use muster_shared::durable::base64_bytes;
-use muster_shared::identity::NodeKey;
+use muster_shared::identity::{NodeKey, fingerprint, heir};
 use muster_shared::names::{Endpoint, Hostname, Name, NodeId};
 use muster_shared::token::JoinToken;
+use muster_shared::wire::{Credential, Joined, Place};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Layout;
@@ -14,7 +15,10 @@ use crate::record::{Record, record};
 /// It exists from the first certificate until the node leaves. Installers take it to mean "in some fleet".
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
+    /// The only CA that this node obeys, along with those that it has signed.
     pub ca: Hash,
+    /// The fleet's CAs before that one. They only tell that an old token is of this fleet.
+    pub former_cas: Vec<Hash>,
     /// From the token.
     pub addresses: Vec<Endpoint>,
     /// From the last welcome.
@@ -23,8 +27,11 @@ pub struct Identity {
     pub key: Vec<u8>,
     #[serde(with = "base64_bytes")]
     pub certificate: Vec<u8>,
+    /// Of the certificate, in seconds since 1970.
+    pub expires_at: i64,
     pub node: NodeId,
     pub name: Option<Hostname>,
+    pub pool: Option<Name>,
     pub fleet: Option<Name>,
 }
 
@@ -32,6 +39,22 @@ impl Identity {
     pub fn all_addresses(&self) -> Vec<Endpoint> {
         let others = self.advertised.iter().filter(|address| !self.addresses.contains(address));
         self.addresses.iter().chain(others).cloned().collect()
+    }
+
+    pub fn credential(&self) -> Credential {
+        Credential { ca: self.ca, expires_at: self.expires_at }
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        Some(Place { node: self.node.clone(), name: self.name.clone()?, pool: self.pool.clone()? })
+    }
+
+    /// With a new certificate, and with its trust moved on to the fleet's newest CA.
+    pub fn certified(self, Joined { node, certificate, expires_at, authorities }: Joined) -> Result<Self> {
+        let ca = heir(self.ca, &authorities)
+            .context("the coordinator's CA is not signed by the one that this node trusts")?;
+        let former_cas = authorities.iter().map(|former| fingerprint(former)).filter(|former| *former != ca).collect();
+        Ok(Self { ca, former_cas, certificate, expires_at, node, ..self })
     }
 
     pub fn node_key(&self) -> Result<NodeKey> {

@@ -10,7 +10,7 @@ mod daemon;
 mod engine;
 mod fleet;
 mod links;
-mod pki;
+pub mod pki;
 mod plan;
 pub mod providers;
 pub mod store;

@@ -9,6 +9,8 @@ use crate::blob::Hash;
 
 /// What precedes an Ed25519 key in a certificate's SubjectPublicKeyInfo (RFC 8410).
 const SPKI_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
+/// What precedes an Ed25519 signature at the end of a certificate.
+const SIGNATURE_PREFIX: [u8; 10] = [0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x41, 0x00];
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
@@ -28,6 +30,22 @@ pub fn random<const N: usize>() -> Result<[u8; N], KeyError> {
 /// What a join token pins a CA by.
 pub fn fingerprint(certificate: &[u8]) -> Hash {
     Hash::of(certificate)
+}
+
+/// Given a fleet's CAs, oldest first, the one to trust in place of `pinned`: the last, if each one on the way there
+/// bears the signature of the one before.
+pub fn heir(pinned: Hash, authorities: &[Vec<u8>]) -> Option<Hash> {
+    let line = authorities.get(authorities.iter().position(|ca| fingerprint(ca) == pinned)?..)?;
+    let is_unbroken = line.iter().zip(line.iter().skip(1)).all(|(old, new)| check_signature(new, old).is_some());
+    line.last().filter(|_| is_unbroken).map(|ca| fingerprint(ca))
+}
+
+fn check_signature(certificate: &[u8], issuer: &[u8]) -> Option<()> {
+    // A sequence of 128 to 65,535 bytes: the signed part, the algorithm, and the signature (RFC 5280, 4.1).
+    let ([0x30, 0x81, _, content @ ..] | [0x30, 0x82, _, _, content @ ..]) = certificate else { return None };
+    let (rest, signature) = content.split_last_chunk::<64>()?;
+    let key = PublicKey::of_certificate(&issuer.into())?;
+    UnparsedPublicKey::new(&ED25519, key.as_bytes()).verify(rest.strip_suffix(&SIGNATURE_PREFIX)?, signature).ok()
 }
 
 /// An Ed25519 public key: the identity of a node.

@@ -34,7 +34,7 @@ pub struct Script {
     pub deaf: bool,
     /// The next certificate has expired already.
     pub issue_expired: bool,
-    /// The next welcome asks for a renewal.
+    /// The next welcome is followed by a request to renew.
     pub renew: bool,
     /// The answer to every greeting, in place of a welcome.
     pub turn_away: Option<Message>,
@@ -77,6 +77,7 @@ impl Script {
 struct Shared {
     script: Mutex<Script>,
     issuer: Issuer<'static, KeyPair>,
+    ca: Vec<u8>,
 }
 
 impl Shared {
@@ -106,13 +107,13 @@ impl StandIn {
         let issuer = Issuer::new(ca, ca_key);
         let own =
             CertificateParams::new([transport::SERVER_NAME.to_owned()]).unwrap().signed_by(&key, &issuer).unwrap();
-        let config =
-            transport::server(ca_certificate.clone(), own.der().clone(), key.serialize_der().try_into().unwrap());
+        let chain = vec![own.der().clone(), ca_certificate.clone()];
+        let config = transport::server(vec![ca_certificate.clone()], chain, key.serialize_der().try_into().unwrap());
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let endpoint = runtime.block_on(async { quinn::Endpoint::server(config.unwrap(), (ip, 0).into()) }).unwrap();
         let addresses = vec![endpoint.local_addr().unwrap().to_string().parse().unwrap()];
-        let shared = Arc::new(Shared { script: Mutex::default(), issuer });
+        let shared = Arc::new(Shared { script: Mutex::default(), issuer, ca: ca_certificate.to_vec() });
         runtime.spawn(accept(endpoint, shared.clone()));
         let (stop, stopped) = oneshot::channel();
         std::thread::spawn(move || runtime.block_on(stopped));
@@ -241,7 +242,12 @@ async fn answer(shared: Arc<Shared>, mut send: SendStream, mut receive: RecvStre
             }
             let certificate = params.signed_by(&NodeKey(join.key), &shared.issuer)?.der().to_vec();
             shared.script().joins.push(join);
-            Message::Joined(Joined { node: node(), certificate })
+            Message::Joined(Joined {
+                node: node(),
+                certificate,
+                expires_at: params.not_after.unix_timestamp(),
+                authorities: vec![shared.ca.clone()],
+            })
         }
         Message::Greeting(greeting) => return converse(&shared, greeting, send, receive).await,
         Message::Confirm(number) => Message::Confirmed(number),
@@ -272,9 +278,13 @@ async fn converse(shared: &Shared, greeting: Greeting, mut send: SendStream, mut
     let (outbox, mut queued) = mpsc::unbounded_channel();
     {
         let mut script = shared.script();
-        let (name, fleet, renew) = ("node".parse()?, "stand-in".parse()?, std::mem::take(&mut script.renew));
-        let welcome = Message::Welcome(Welcome { node: node(), name, fleet, addresses: Vec::new(), renew });
-        outbox.send(script.turn_away.clone().unwrap_or(welcome).encode()?)?;
+        let (name, pool, fleet) = ("node".parse()?, "pool".parse()?, "stand-in".parse()?);
+        let (clock, ticket) = (muster_shared::clock::now(), script.greetings.len() as u64);
+        let welcome = Welcome { node: node(), name, pool, fleet, addresses: Vec::new(), clock, ticket };
+        outbox.send(script.turn_away.clone().unwrap_or(Message::Welcome(welcome)).encode()?)?;
+        if std::mem::take(&mut script.renew) {
+            outbox.send(Message::Renew.encode()?)?;
+        }
         if let Some(desired) = &script.desired
             && greeting.holds.is_none_or(|held| held.generation != desired.header.generation)
         {

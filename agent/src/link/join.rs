@@ -1,6 +1,6 @@
 //! Getting a certificate: for the first time with a token, and later without.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use muster_shared::identity::NodeKey;
 use muster_shared::token::Secret;
 use muster_shared::wire::{Dismissal, Join, Joined, Message, Refusal};
@@ -23,6 +23,7 @@ pub struct Refused(pub Refusal);
 pub fn unwanted(answer: Message) -> anyhow::Error {
     match answer {
         Message::Refused(refusal) => Refused(refusal).into(),
+        Message::Duplicate(reason) => Refused(Refusal { reason, permanent: false }).into(),
         Message::Dismissed(dismissal) => Dismissed(dismissal).into(),
         other => anyhow::anyhow!("the coordinator answered with a frame of kind {}", other.kind()),
     }
@@ -40,21 +41,33 @@ async fn ask(channel: &Channel, key: &NodeKey, secret: Option<Secret>, hostname:
 pub async fn apply(layout: &Layout, dialer: &mut Dialer, mut application: Application, hostname: String) -> Result<()> {
     let token = application.token()?;
     let known = Identity::read(layout)?;
-    let key = match &known {
-        Some(identity) if identity.ca != token.ca => bail!("the stored token is for another fleet"),
-        Some(identity) => identity.node_key()?,
-        None => application.key(layout)?,
+    // A member trusts its own CA, whichever the token names: an older one may have been lost, and a newer one is signed.
+    let (key, ca) = match &known {
+        Some(identity) => (identity.node_key()?, identity.ca),
+        None => (application.key(layout)?, token.ca),
     };
-    let channel = dialer.dial(&token.addresses, token.ca, None).await?;
+    let channel = dialer.dial(&token.addresses, ca, None).await?;
     let answer = ask(&channel, &key, Some(token.secret), hostname).await;
     channel.close(b"joined");
     match answer {
-        Ok(Joined { node, certificate }) => {
-            let (advertised, name, fleet) = known.map(|old| (old.advertised, old.name, old.fleet)).unwrap_or_default();
-            let (ca, addresses, key) = (token.ca, token.addresses, key.pkcs8().to_vec());
+        Ok(joined) => {
+            let identity = known.unwrap_or_else(|| Identity {
+                ca,
+                former_cas: Vec::new(),
+                addresses: Vec::new(),
+                advertised: Vec::new(),
+                key: key.pkcs8().to_vec(),
+                certificate: Vec::new(),
+                expires_at: 0,
+                node: joined.node.clone(),
+                name: None,
+                pool: None,
+                fleet: None,
+            });
+            let identity = Identity { addresses: token.addresses, ..identity }.certified(joined)?;
             layout.forget(Departure::FILE)?;
             // Power fails before or after this line: the token is presented again with the same key, which is free.
-            Identity { ca, addresses, advertised, key, certificate, node, name, fleet }.write(layout)?;
+            identity.write(layout)?;
         }
         Err(error) => match (error.downcast_ref(), error.downcast_ref::<Dismissed>()) {
             (Some(Refused(Refusal { reason, permanent: true })), _) => {
@@ -68,9 +81,7 @@ pub async fn apply(layout: &Layout, dialer: &mut Dialer, mut application: Applic
     application.close(layout)
 }
 
-pub async fn renew(layout: &Layout, channel: &Channel, identity: &Identity, hostname: String) -> Result<()> {
-    let Joined { node, certificate } = ask(channel, &identity.node_key()?, None, hostname).await?;
-    Identity { node, certificate, ..identity.clone() }.write(layout)?;
-    tracing::info!("renewed this node's certificate");
-    Ok(())
+/// The identity with a new certificate. It is not stored yet.
+pub async fn renew(channel: &Channel, identity: &Identity, hostname: String) -> Result<Identity> {
+    identity.clone().certified(ask(channel, &identity.node_key()?, None, hostname).await?)
 }

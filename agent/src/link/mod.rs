@@ -5,15 +5,18 @@
 pub mod backoff;
 pub mod channel;
 pub mod join;
+mod recall;
 pub mod resolve;
 mod session;
 pub mod transfer;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_shared::blob::Hash;
+use muster_shared::clock::Reading;
 use muster_shared::desired::{Desired, Header};
 use muster_shared::exports;
 use muster_shared::names::NodeId;
@@ -21,13 +24,14 @@ use muster_shared::report::{Facts, Received, Sample, Status, Upgrade};
 use muster_shared::stamp::Stamp;
 use muster_shared::task::Task;
 use muster_shared::text::one_line;
-use muster_shared::wire::{Greeting, Message, Welcome};
+use muster_shared::wire::{Greeting, Message, StoredState, Welcome};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use self::backoff::Backoff;
-use self::channel::{CertificateRejected, Dialer};
+use self::channel::{CertificateRejected, Channel, Dialer};
 use self::join::{Dismissed, unwanted};
+use self::recall::Recall;
 pub use self::session::Session;
 use crate::layout::Layout;
 use crate::membership::{self, Application, Departure, Identity, Rejection};
@@ -53,8 +57,10 @@ pub struct Reports {
     pub retries: u64,
     /// See [`Greeting::holds`].
     pub holds: Option<Received>,
-    /// Of the stored state, for `muster-agent status`.
+    /// Of the stored state.
     pub header: Option<Header>,
+    /// The node that it was sent to. After a new identity, that is another one.
+    pub addressee: Option<NodeId>,
 }
 
 #[derive(Debug)]
@@ -124,10 +130,10 @@ enum Turn {
 impl Link {
     /// Returns only if a first join is refused for good, with the reason.
     pub async fn run(self) -> String {
-        let mut dialer = Dialer::default();
+        let (mut dialer, mut recall) = (Dialer::default(), Recall::default());
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         loop {
-            let pause = match self.turn(&mut dialer, &mut backoff).await {
+            let pause = match self.turn(&mut dialer, &mut backoff, &mut recall).await {
                 Ok(Turn::Again) => continue,
                 Ok(Turn::Rejected) => return membership::why_idle(&self.layout),
                 Ok(Turn::Idle) => {
@@ -171,7 +177,7 @@ impl Link {
     }
 
     /// Does the next thing that the files on disk call for.
-    async fn turn(&self, dialer: &mut Dialer, backoff: &mut Backoff) -> Result<Turn> {
+    async fn turn(&self, dialer: &mut Dialer, backoff: &mut Backoff, recall: &mut Recall) -> Result<Turn> {
         let layout = &self.layout;
         if let Some(departure) = Departure::read(layout)?.filter(|departure| !departure.complete) {
             self.go_down("this node was removed from its fleet, and is letting go of its files");
@@ -194,45 +200,55 @@ impl Link {
             }
         }
         let Some(identity) = Identity::read(layout)? else { return Ok(Turn::Idle) };
-        let error = match self.attend(dialer, identity.clone(), backoff).await {
+        let error = match self.attend(dialer, identity.clone(), backoff, recall).await {
             Ok(error) | Err(error) => error,
         };
         if error.is::<CertificateRejected>() {
             let channel = dialer.dial(&identity.all_addresses(), identity.ca, None).await?;
-            let renewed = join::renew(layout, &channel, &identity, self.hostname()).await;
+            let renewed = join::renew(&channel, &identity, self.hostname()).await;
             channel.close(b"joined");
-            renewed?;
+            let renewed = renewed?;
+            match renewed.write(layout) {
+                Ok(()) => tracing::info!("renewed this node's certificate"),
+                Err(error) => tracing::warn!("the new certificate is kept only in memory: {error}"),
+            }
+            recall.renewal = Some((identity.certificate, renewed.certificate));
         }
         Err(error)
     }
 
     /// One session, from the handshake to the error that ends it.
-    async fn attend(&self, dialer: &mut Dialer, identity: Identity, backoff: &mut Backoff) -> Result<anyhow::Error> {
+    async fn attend(
+        &self,
+        dialer: &mut Dialer,
+        identity: Identity,
+        backoff: &mut Backoff,
+        recall: &mut Recall,
+    ) -> Result<anyhow::Error> {
         let key = identity.node_key()?;
-        let channel = dialer.dial(&identity.all_addresses(), identity.ca, Some((&key, &identity.certificate))).await?;
-        let Stamp { commit, version, arch, .. } = self.stamp.clone();
-        let greeting = Greeting { commit, version, arch, binary: self.binary, holds: self.reports.borrow().holds };
-        let (welcome, streams) = match channel.ask(&Message::Greeting(greeting)).await? {
+        let credentials = Some((&key, recall.certificate(&identity)));
+        let channel = dialer.dial(&identity.all_addresses(), identity.ca, credentials).await?;
+        let (welcome, streams) = match channel.ask(&Message::Greeting(self.greeting(&identity, recall))).await? {
             (Message::Welcome(welcome), reader, writer) => (welcome, (reader, writer)),
-            (other, ..) => return Err(unwanted(other)),
+            (other, ..) => {
+                recall.was_refused |= matches!(other, Message::Duplicate(_));
+                channel.close(b"refused");
+                return Err(unwanted(other));
+            }
         };
+        (recall.ticket, recall.was_refused) = (Some(welcome.ticket), false);
         tracing::info!("connected to {} as {} of fleet {}", channel.address, welcome.name, welcome.fleet);
         let identity = self.remember(identity, &welcome);
 
         let (flushes, asked) = mpsc::channel(4);
-        self.state.send_replace(LinkState::Up(Session { channel: channel.clone(), flushes }));
+        let (clock, coordinators_clock) = watch::channel(Reading::of(welcome.clock));
+        self.state.send_replace(LinkState::Up(Session { channel: channel.clone(), flushes, coordinators_clock }));
         let began = Instant::now();
-        let renewing = async {
-            if welcome.renew
-                && let Err(error) = join::renew(&self.layout, &channel, &identity, self.hostname()).await
-            {
-                tracing::warn!("cannot renew the certificate: {}", one_line(&format!("{error:#}")));
-            }
-            std::future::pending().await
-        };
+        let (outbox, queued) = mpsc::channel(1);
+        let ends = session::Ends { events: &self.events, outbox, renew: Notify::new(), clock };
         let error = tokio::select! {
-            error = session::converse(streams, welcome.node.clone(), self.reports.clone(), asked, &self.events) => error,
-            never = renewing => never,
+            error = session::converse(streams, welcome.node, self.reports.clone(), asked, queued, &ends) => error,
+            never = self.renew_when_asked(&channel, identity, &ends) => match never {},
         };
         let error = if error.is::<Dismissed>() { error } else { channel.explain(error) };
         channel.close(b"session ended");
@@ -242,9 +258,54 @@ impl Link {
         Ok(error)
     }
 
+    fn greeting(&self, identity: &Identity, recall: &Recall) -> Greeting {
+        let Stamp { commit, version, arch, .. } = self.stamp.clone();
+        let reports = self.reports.borrow();
+        let is_own = reports.addressee.as_ref().is_none_or(|node| *node == identity.node);
+        let header = reports.header.as_ref().filter(|_| is_own);
+        Greeting {
+            holds: reports.holds.filter(|_| is_own),
+            stored: header.map(|header| StoredState { generation: header.generation, revision: header.revision }),
+            known_as: identity.place(),
+            credential: Some(identity.credential()),
+            seat: recall::seat(&self.layout, &reports.facts.boot_id),
+            ticket: recall.ticket,
+            was_refused: recall.was_refused,
+            ..Greeting::new(commit, version, arch, self.binary)
+        }
+    }
+
+    /// The coordinator asks again if it does not hear that the certificate is stored.
+    async fn renew_when_asked(
+        &self,
+        channel: &Channel,
+        mut identity: Identity,
+        ends: &session::Ends<'_>,
+    ) -> Infallible {
+        loop {
+            ends.renew.notified().await;
+            let renewed = Box::pin(join::renew(channel, &identity, self.hostname())).await;
+            match renewed.and_then(|renewed| Ok(renewed.write(&self.layout).map(|()| renewed)?)) {
+                Ok(renewed) => {
+                    tracing::info!("renewed this node's certificate");
+                    identity = renewed;
+                    let _ = ends.outbox.send(Message::Renewed(identity.credential())).await;
+                }
+                Err(error) => tracing::warn!("cannot renew the certificate: {}", one_line(&format!("{error:#}"))),
+            }
+        }
+    }
+
     fn remember(&self, known: Identity, welcome: &Welcome) -> Identity {
-        let Welcome { node, name, fleet, addresses, .. } = welcome.clone();
-        let identity = Identity { node, name: Some(name), fleet: Some(fleet), advertised: addresses, ..known.clone() };
+        let Welcome { node, name, pool, fleet, addresses, .. } = welcome.clone();
+        let identity = Identity {
+            node,
+            name: Some(name),
+            pool: Some(pool),
+            fleet: Some(fleet),
+            advertised: addresses,
+            ..known.clone()
+        };
         // None of this is worth a session, so a full disk is only logged.
         if identity != known
             && let Err(error) = identity.write(&self.layout)

@@ -3,31 +3,50 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use muster_shared::clock::{self, Reading};
 use muster_shared::names::NodeId;
 use muster_shared::wire::{Assembler, Message};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use super::channel::{Channel, Reader, Writer, next_known};
 use super::join::unwanted;
 use super::{Event, Reports};
+
+const CLOCK_CHECK: Duration = Duration::from_secs(5);
 
 /// A handle on a session, for as long as it lasts.
 #[derive(Clone)]
 pub struct Session {
     pub channel: Channel,
     pub(super) flushes: mpsc::Sender<oneshot::Sender<()>>,
+    pub(super) coordinators_clock: watch::Receiver<Reading>,
 }
 
 impl Session {
+    /// Seconds by which this machine's clock is ahead of the coordinator's.
+    pub fn clock_offset(&self) -> i64 {
+        self.coordinators_clock.borrow().offset()
+    }
+
     /// Returns once the coordinator has taken in the reports as they stand now.
     pub async fn flush(&self) -> Result<()> {
         let (done, wait) = oneshot::channel();
         let _ = self.flushes.send(done).await;
         wait.await.context("the link was lost")
     }
+}
+
+/// Where the things go that the coordinator says.
+pub struct Ends<'a> {
+    pub events: &'a mpsc::Sender<Event>,
+    /// The way back into the session.
+    pub outbox: mpsc::Sender<Message>,
+    pub renew: Notify,
+    pub clock: watch::Sender<Reading>,
 }
 
 type Awaited = RefCell<BTreeMap<u64, oneshot::Sender<()>>>;
@@ -38,18 +57,19 @@ pub async fn converse(
     node: NodeId,
     reports: watch::Receiver<Reports>,
     flushes: mpsc::Receiver<oneshot::Sender<()>>,
-    events: &mpsc::Sender<Event>,
+    answered: mpsc::Receiver<Message>,
+    ends: &Ends<'_>,
 ) -> anyhow::Error {
     let awaited = Awaited::default();
-    let (answers, answered) = mpsc::channel(1);
-    let listening = listen(reader, node, events, answers, &awaited);
+    let listening = listen(reader, node, ends, &awaited);
     tokio::pin!(listening);
     tokio::select! {
         biased;
         Err(error) = &mut listening => error,
+        never = tell_of_clock(&ends.outbox) => match never {},
         Err(error) = speak(writer, reports, flushes, answered, &awaited) => {
             // A coordinator that has stopped reading may have said why.
-            match tokio::time::timeout(std::time::Duration::from_secs(1), listening).await {
+            match tokio::time::timeout(Duration::from_secs(1), listening).await {
                 Ok(Err(said)) => said,
                 Err(_) => error,
             }
@@ -57,11 +77,22 @@ pub async fn converse(
     }
 }
 
+async fn tell_of_clock(outbox: &mpsc::Sender<Message>) -> Infallible {
+    let mut told = Reading::of(clock::now());
+    loop {
+        tokio::time::sleep(CLOCK_CHECK).await;
+        if told.offset().unsigned_abs() > clock::JUMP {
+            let now = clock::now();
+            told = Reading::of(now);
+            let _ = outbox.send(Message::Clock(now)).await;
+        }
+    }
+}
+
 async fn listen(
     mut reader: Reader,
     node: NodeId,
-    events: &mpsc::Sender<Event>,
-    answers: mpsc::Sender<Message>,
+    Ends { events, outbox, renew, clock }: &Ends<'_>,
     awaited: &Awaited,
 ) -> Result<Infallible> {
     let mut assembler = Assembler::default();
@@ -71,9 +102,21 @@ async fn listen(
                 let _ = awaited.borrow_mut().remove(&number).map(|done| done.send(()));
                 None
             }
+            Message::Renew => {
+                renew.notify_one();
+                None
+            }
+            Message::RollCall(number) => {
+                let _ = outbox.send(Message::Here(number)).await;
+                None
+            }
+            Message::Clock(seconds) => {
+                clock.send_replace(Reading::of(seconds));
+                None
+            }
             Message::Retry => Some(Event::Retry),
             Message::ExportsRefused(reason) => Some(Event::ExportsRefused(reason)),
-            Message::Task((number, task)) => Some(Event::Task(number, task, answers.clone())),
+            Message::Task((number, task)) => Some(Event::Task(number, task, outbox.clone())),
             Message::Reboot(boot_id) => Some(Event::Reboot(boot_id)),
             Message::Dismissed(_) | Message::Refused(_) => return Err(unwanted(message)),
             part => assembler.push(part)?.map(|desired| Event::Desired(node.clone(), Box::new(desired))),

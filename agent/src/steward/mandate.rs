@@ -21,7 +21,7 @@ use crate::resources;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mandate {
     /// Generations are comparable only within one node's life.
-    node: NodeId,
+    pub node: NodeId,
     pub header: Header,
     pub agent: Option<Release>,
     resources: Resources,

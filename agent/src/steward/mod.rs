@@ -327,6 +327,7 @@ impl Steward {
             reports.exports = exports;
             (reports.status, reports.retries, reports.holds) = (Arc::new(status), self.retries, holds);
             reports.header = mandate.map(|mandate| mandate.header.clone());
+            reports.addressee = mandate.map(|mandate| mandate.node.clone());
             is_news
         });
         let release = mandate.and_then(|mandate| mandate.agent.clone());

@@ -39,7 +39,7 @@ fn client(daemon: &Daemon, account: &Account, credentials: Option<&Sealed>) -> R
     if let Some((_, client)) = clients.get(&account.key()).filter(|(made_from, _)| made_from == credentials) {
         return Ok(client.clone());
     }
-    let fleet = format!("{:.12}", daemon.authority.fingerprint());
+    let fleet = format!("{:.12}", daemon.authority.fleet());
     let client = Arc::new(Client::new(account, unseal(daemon, credentials)?.trim(), &fleet)?);
     clients.insert(account.key(), (credentials.clone(), client.clone()));
     Ok(client)

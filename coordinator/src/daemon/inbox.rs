@@ -69,7 +69,7 @@ impl Inbox {
         act: impl Fn(Effect),
     ) -> Result<()> {
         let mut wake = Some(Duration::ZERO);
-        let mut batch = Vec::new();
+        let (mut batch, began) = (Vec::new(), Instant::now());
         loop {
             let deadline = match &self.outage {
                 Some(outage) => outage.retry_at,
@@ -87,6 +87,7 @@ impl Inbox {
 
             let (mut reads, mut answers, mut stop) = (Vec::new(), Vec::new(), false);
             let now = self.now();
+            let clock_was_set = engine.follow_clock(began.elapsed(), now);
             for request in batch.drain(..) {
                 match (request, &self.outage) {
                     (Request::Read(read), _) => reads.push(read),
@@ -100,7 +101,7 @@ impl Inbox {
                     (Request::Stop, _) => stop = true,
                 }
             }
-            let is_due = !answers.is_empty() || wake.is_some_and(|wake| wake <= now.up);
+            let is_due = !answers.is_empty() || clock_was_set || wake.is_some_and(|wake| wake <= now.up);
             if is_due && self.outage.is_none() {
                 wake = engine.tick(now);
                 let writes = engine.world.take_writes()?;

@@ -1,6 +1,7 @@
 //! `muster serve`: sets up the state directory, and joins the engine to the network, the store and SSH.
 
 pub mod clouds;
+mod greeting;
 mod handle;
 mod inbox;
 pub mod sockets;
@@ -68,14 +69,14 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
     let admin = sockets::bind_admin(&admin_socket)?;
 
     let (handle, inbox) = handle::channel();
-    let ca = authority.fingerprint();
+    let ca = authority.fleet();
     let mut engine = Engine::start(World::load(&mut store)?, stamp.commit.clone(), ca, vault.clone());
     let own_agent = agent_beside(&stamp, &blobs)
         .inspect_err(|why| tracing::warn!("{why:#}; `muster release add` registers an agent"));
     engine.follow_own_build(own_agent.ok(), inbox.now());
 
     let ssh = Ssh::new(directory.join("ssh"), maintenance_key)?;
-    let visitor = Arc::new(Visitor::new(ssh, vault.clone(), blobs.clone(), ca, addresses.clone()));
+    let visitor = Arc::new(Visitor::new(ssh, vault.clone(), blobs.clone(), authority.clone(), addresses.clone()));
     let daemon = Arc::new(Daemon {
         engine: handle.clone(),
         stamp,
@@ -87,9 +88,11 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
         clouds: Default::default(),
     });
     let links = Links::new(daemon.clone());
-    let act = effects(daemon.clone(), links.clone(), visitor);
     let (endpoint, tls) = (daemon.authority.endpoint_config()?, daemon.authority.server_config()?);
-    let gate = Gate::open(udp, endpoint, tls, move |line| links.attend(line), crate::bootstrap::port(daemon.clone()))?;
+    let attending = links.clone();
+    let gate =
+        Gate::open(udp, endpoint, tls, move |line| attending.attend(line), crate::bootstrap::port(daemon.clone()))?;
+    let act = effects(daemon.clone(), links, gate.clone(), visitor);
     let runtime = tokio::runtime::Handle::current();
     let mut engine_thread = tokio::task::spawn_blocking(move || inbox.run(engine, Box::new(store), &runtime, act));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -153,13 +156,20 @@ fn agent_beside(own: &Stamp, blobs: &Blobs) -> Result<(Stamp, Blob)> {
     Ok((stamp, blobs.put(&binary).context("cannot store the agent binary")?))
 }
 
-fn effects(daemon: Arc<Daemon>, links: Arc<Links>, visitor: Arc<Visitor>) -> impl Fn(Effect) {
+fn effects(daemon: Arc<Daemon>, links: Arc<Links>, gate: Arc<Gate>, visitor: Arc<Visitor>) -> impl Fn(Effect) {
     let runtime = tokio::runtime::Handle::current();
     move |effect| match effect {
         Effect::Assign { session, state, header } => links.assign(session, state, header),
         Effect::Retry { session } => links.retry(session),
         Effect::Reboot { session, boot_id } => links.reboot(session, boot_id),
         Effect::End { session, dismissal } => links.end(session, dismissal),
+        Effect::Tell { session, message } => links.tell(session, *message),
+        Effect::Keys(keys) => {
+            let followed = daemon.authority.follow(&keys, &daemon.vault);
+            if let Err(error) = followed.and_then(|()| gate.set_tls(daemon.authority.server_config()?)) {
+                tracing::error!("cannot take up the new CA; restart the coordinator: {error:#}");
+            }
+        }
         Effect::Cloud(job) => drop(runtime.spawn(clouds::run(daemon.clone(), *job))),
         Effect::Visit(job) => drop(runtime.spawn(visitor.clone().run(*job, daemon.engine.clone()))),
         // On the engine's thread, so that no apply can come to rely on a blob that is about to go.

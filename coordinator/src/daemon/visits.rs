@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use muster_shared::blob::Hash;
 use muster_shared::names::Endpoint;
 use muster_shared::token::JoinToken;
 use tokio::sync::Semaphore;
 
 use super::Handle;
 use crate::engine::{Errand, Job, JobResult};
+use crate::pki::Authority;
 use crate::providers::ssh::{Login, Ssh, SshError};
 use crate::store::blobs::Blobs;
 use crate::store::vault::Vault;
@@ -21,16 +21,16 @@ pub struct Visitor {
     ssh: Ssh,
     vault: Arc<Vault>,
     blobs: Blobs,
-    ca: Hash,
+    authority: Authority,
     addresses: Vec<Endpoint>,
     direct: Semaphore,
     jumping: Semaphore,
 }
 
 impl Visitor {
-    pub fn new(ssh: Ssh, vault: Arc<Vault>, blobs: Blobs, ca: Hash, addresses: Vec<Endpoint>) -> Self {
+    pub fn new(ssh: Ssh, vault: Arc<Vault>, blobs: Blobs, authority: Authority, addresses: Vec<Endpoint>) -> Self {
         let (direct, jumping) = (Semaphore::new(MOST_AT_ONCE), Semaphore::new(MOST_THROUGH_JUMP_HOSTS));
-        Self { ssh, vault, blobs, ca, addresses, direct, jumping }
+        Self { ssh, vault, blobs, authority, addresses, direct, jumping }
     }
 
     pub async fn run(self: Arc<Self>, job: Job, engine: Handle) {
@@ -40,8 +40,10 @@ impl Visitor {
             Errand::Install { marker, agent, secret } => {
                 let addresses =
                     job.access.join_address.clone().map_or_else(|| self.addresses.clone(), |address| vec![address]);
-                let (token, agent) =
-                    (JoinToken { addresses, ca: self.ca, secret: *secret }, self.blobs.path(agent.hash));
+                let (token, agent) = (
+                    JoinToken { addresses, ca: self.authority.fingerprint(), secret: *secret },
+                    self.blobs.path(agent.hash),
+                );
                 JobResult::Installed(
                     marker.node.clone(),
                     async { self.ssh.install(&self.login(&job)?, marker, &agent, &token).await }.await,

@@ -7,7 +7,7 @@ use muster_shared::identity::{self, PublicKey};
 use muster_shared::names::{Hostname, Name, NodeId};
 use muster_shared::text;
 use muster_shared::token::Secret;
-use muster_shared::wire::{self, Dismissal};
+use muster_shared::wire::{self, Dismissal, Message};
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Engine, Refusal};
@@ -31,6 +31,20 @@ pub enum Admission<T> {
     Admitted(T),
     Refused(wire::Refusal),
     Dismissed(Dismissal),
+    /// Another machine is this node.
+    Duplicate(String),
+}
+
+impl<T> Admission<T> {
+    /// What was admitted, or else the frame that says why not.
+    pub fn into_result(self) -> Result<T, Box<Message>> {
+        match self {
+            Self::Admitted(admitted) => Ok(admitted),
+            Self::Refused(refusal) => Err(Message::Refused(refusal).into()),
+            Self::Dismissed(dismissal) => Err(Message::Dismissed(dismissal).into()),
+            Self::Duplicate(reason) => Err(Message::Duplicate(reason).into()),
+        }
+    }
 }
 
 /// Time for a dismissed node to stop keepalived, and for a peer to take over with the slowest usual settings.
@@ -136,10 +150,7 @@ impl Engine {
             (None, None) => Err("the coordinator does not know this node".into()),
         };
         match admitted {
-            Ok(id) => {
-                self.update_node(&id, |node| node.certified_at = Some(now.wall));
-                Admission::Admitted(id)
-            }
+            Ok(id) => Admission::Admitted(id),
             Err(reason) => self.turn_away(key, wire::Refusal { reason, permanent: secret.is_some() }),
         }
     }

@@ -5,6 +5,8 @@
 //! acknowledged or attempted that a crash could make the coordinator forget.
 
 mod admission;
+mod certificates;
+mod clocks;
 mod cloud;
 mod collect;
 mod exports;
@@ -19,6 +21,7 @@ mod showing;
 #[cfg(test)]
 mod tests;
 mod trials;
+mod twins;
 mod upkeep;
 mod vips;
 mod waves;
@@ -31,7 +34,7 @@ use muster_shared::blob::Hash;
 use muster_shared::desired::{Generation, Header};
 use muster_shared::names::{Commit, Name, NodeId};
 use muster_shared::report::Received;
-use muster_shared::wire::Dismissal;
+use muster_shared::wire::{Dismissal, Message};
 
 pub use admission::{Admission, TokenRequest};
 pub use cloud::{Bootstrap, Call, CloudAnswer, CloudJob, Listing};
@@ -69,6 +72,13 @@ pub enum Effect {
         session: u64,
         dismissal: Option<Dismissal>,
     },
+    /// Sends a frame in a session. It takes the place of an unsent one of its kind.
+    Tell {
+        session: u64,
+        message: Box<Message>,
+    },
+    /// The CAs have changed, and so must the TLS material.
+    Keys(Box<crate::pki::Keys>),
     Visit(Box<Job>),
     Cloud(Box<CloudJob>),
     /// See [`crate::store::blobs::Blobs::collect`].
@@ -91,7 +101,7 @@ pub struct Engine {
     pub world: World,
     /// The coordinator's own.
     pub commit: Commit,
-    /// The fingerprint of the fleet's CA.
+    /// The fingerprint of the fleet's first CA.
     ca: Hash,
     vault: Arc<Vault>,
     /// What the rollout is waiting for.
@@ -116,6 +126,10 @@ pub struct Engine {
     /// The nodes that have not called since the start have been marked offline.
     grace_over: bool,
     generations: u64,
+    renewals: certificates::Renewals,
+    twins: twins::Calls,
+    /// What the monotonic clock and the wall clock last showed.
+    last_seen: Option<(Duration, jiff::Timestamp)>,
     effects: Vec<Effect>,
 }
 
@@ -153,6 +167,9 @@ impl Engine {
             machines_due: Some(Duration::ZERO),
             grace_over: false,
             generations: world.control.starts << 32,
+            renewals: Default::default(),
+            twins: twins::Calls::of(&world),
+            last_seen: None,
             effects: Vec::new(),
             world,
         };
@@ -189,7 +206,7 @@ impl Engine {
         };
         [grace, rollout, self.serve_queue(now), self.watch_vips(now), self.upkeep_due(now), self.machines_due]
             .into_iter()
-            .chain([self.live_due(now)])
+            .chain([self.live_due(now), self.tend_renewals(now), self.watch_twins(now)])
             .flatten()
             .min()
     }

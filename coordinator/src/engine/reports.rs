@@ -7,12 +7,11 @@ use std::time::Duration;
 use muster_shared::identity::PublicKey;
 use muster_shared::names::{Endpoint, NodeId};
 use muster_shared::report::{self, CheckState, Facts, Sample, Status, Upgrade};
-use muster_shared::wire::{self, Greeting, Welcome};
+use muster_shared::wire::{self, Credential, Greeting, Message, Welcome};
 use muster_shared::{diff, text};
 
 use super::{Admission, Effect, Engine};
-use crate::pki::NODE_CERTIFICATE_LIFE;
-use crate::world::{Absence, Addresses, Build, EventKind, Node, Now, Presence, START_GRACE};
+use crate::world::{Absence, Addresses, Attendance, Build, EventKind, Node, Now, Presence, START_GRACE};
 
 /// The most addresses, disks or VRRP instances that are kept of one node.
 const MOST_ITEMS: usize = 1024;
@@ -28,6 +27,10 @@ pub enum Report {
     Upgrade(Upgrade),
     /// A checked set, or why the one that was sent is refused.
     Exports(Result<Vec<muster_shared::exports::Record>, String>),
+    Renewed(Credential),
+    /// The answer to a roll call.
+    Here(u64),
+    Clock(i64),
 }
 
 fn tame(text: &mut String, most: usize) {
@@ -39,6 +42,16 @@ fn tame_message(message: &mut Option<String>) {
 }
 
 impl Report {
+    /// What a node says of its certificate, its being there and its clock.
+    pub fn of_identity(message: &Message) -> Option<Self> {
+        match *message {
+            Message::Renewed(credential) => Some(Self::Renewed(credential)),
+            Message::Here(number) => Some(Self::Here(number)),
+            Message::Clock(seconds) => Some(Self::Clock(seconds)),
+            _ => None,
+        }
+    }
+
     /// Leaves no control character and no second line in any text but a diff, and bounds every size.
     pub fn tamed(mut self) -> Self {
         match &mut self {
@@ -75,7 +88,7 @@ impl Report {
                 status.backends.truncate(MOST_BACKENDS);
                 status.backends.iter_mut().flat_map(|backend| &mut backend.message).for_each(|text| tame(text, 200));
             }
-            Self::Exports(_) => {}
+            Self::Exports(_) | Self::Renewed(_) | Self::Here(_) | Self::Clock(_) => {}
             Self::Upgrade(upgrade) => {
                 [&mut upgrade.busy, &mut upgrade.obstacle].into_iter().for_each(tame_message);
                 upgrade.failed.iter_mut().for_each(|failed| tame(&mut failed.cause, report::MAX_MESSAGE));
@@ -86,7 +99,8 @@ impl Report {
 }
 
 impl Engine {
-    /// `addresses` are the coordinator's own.
+    /// Begins a session, in place of any that the node has; [`Self::greet`] asks first whether it may. `addresses` are
+    /// the coordinator's own.
     pub fn connect(
         &mut self,
         key: PublicKey,
@@ -102,7 +116,7 @@ impl Engine {
                 wire::Refusal { reason: "the coordinator does not know this node".into(), permanent: false },
             );
         };
-        let Greeting { commit, mut version, arch, binary, holds } = greeting;
+        let Greeting { commit, mut version, arch, binary, holds, credential, clock, seat, .. } = greeting;
         tame(&mut version, 64);
         if let Some(old) = node.build.as_ref().filter(|old| old.binary != binary) {
             let message = format!("runs agent {}, after {}", commit.short(), old.commit.short());
@@ -111,13 +125,18 @@ impl Engine {
             self.world.record(now, EventKind::Link, None, Some(&node.name), "online");
         }
         self.update_node(&node.id, |node| {
-            (node.build, node.absence) = (Some(Build { commit, version, arch, binary }), None)
+            (node.build, node.absence) = (Some(Build { commit, version, arch, binary }), None);
+            node.credential = credential;
         });
+        self.generations += 1;
+        let ticket = self.generations;
 
         let presence = Presence {
             session,
             remote,
             connected_at: now.up,
+            attendance: Attendance { seat, ticket, displaced: None, called: None, answered: None },
+            clock_offset: clock.saturating_sub(now.wall.as_second()),
             stirred_at: now.up,
             vrrp_changed_at: now.up,
             held: holds,
@@ -141,9 +160,9 @@ impl Engine {
                 .and_modify(|visit| (visit.finding, visit.failures) = (None, 0));
             self.review_machines();
         }
-        let age = node.certified_at.and_then(|at| Duration::try_from(now.wall.duration_since(at)).ok());
-        let renew = age.is_some_and(|age| age > NODE_CERTIFICATE_LIFE / 2);
-        Admission::Admitted(Welcome { node: node.id, name: node.name, fleet, addresses, renew })
+        self.consider_renewal(&node.id, now);
+        let Node { id, name, pool, .. } = node;
+        Admission::Admitted(Welcome { node: id, name, pool, fleet, addresses, clock: now.wall.as_second(), ticket })
     }
 
     /// `planned`: the agent is only switching binaries, which is no event.
@@ -189,6 +208,12 @@ impl Engine {
         match report.masked(&self.world.seen.mask) {
             Report::Sample(sample) => presence.sample = Some(sample),
             Report::Upgrade(upgrade) => presence.upgrade = upgrade,
+            Report::Clock(seconds) => presence.clock_offset = seconds.saturating_sub(now.wall.as_second()),
+            Report::Here(number) => {
+                let call = presence.attendance.called.filter(|(called, _)| *called == number);
+                presence.attendance.answered = call.map(|(_, at)| at).or(presence.attendance.answered);
+            }
+            Report::Renewed(credential) => self.update_node(id, |node| node.credential = Some(credential)),
             Report::Exports(set) => self.take_exports(id, set, now),
             Report::Facts(facts) => {
                 let listed = node.claim.as_ref().and_then(|claim| claim.access.host.parse::<IpAddr>().ok());

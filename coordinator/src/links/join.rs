@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use muster_shared::wire::{Join, Joined, Message};
+use muster_shared::wire::{Join, Message};
 
 use super::rate::{Rate, source};
 use super::{Links, Peer, STORED, refusal};
-use crate::engine::Admission;
+use crate::engine::{Admission, Engine};
 
 /// The refused joins that one source may have.
 pub const FAILURES: Rate = Rate { interval: Duration::from_secs(1), burst: 20 };
@@ -29,15 +29,14 @@ pub(super) async fn answer(links: &Links, peer: &Peer, Join { key, proof, secret
         }
     }
     links.pace(peer, key, STORED).await?;
-    let admission = engine.change(move |engine, now| engine.join(key, secret, &hostname, now)).await?;
+    let join = move |engine: &mut Engine, now| engine.join(key, secret, &hostname, now);
+    // A renewal stores nothing, so it goes on while the store fails.
+    let admission = if secret.is_some() { engine.change(join).await? } else { engine.observe(join).await? };
     if !matches!(admission, Admission::Admitted(_)) {
         links.failed_joins.spend(source, 1, Instant::now());
     }
-    Ok(match admission {
-        Admission::Admitted(node) => {
-            Message::Joined(Joined { certificate: links.daemon.authority.certify(&node, key)?, node })
-        }
-        Admission::Refused(refusal) => Message::Refused(refusal),
-        Admission::Dismissed(dismissal) => Message::Dismissed(dismissal),
+    Ok(match admission.into_result() {
+        Ok(node) => Message::Joined(links.daemon.authority.certify(node, key)?),
+        Err(refusal) => *refusal,
     })
 }

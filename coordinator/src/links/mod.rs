@@ -54,6 +54,8 @@ struct Orders {
     retries: u64,
     /// The boot ID that the machine is to leave behind.
     reboot: Option<String>,
+    /// One of each kind at most. The session takes them out.
+    notices: Vec<Message>,
     end: Option<Option<Dismissal>>,
 }
 
@@ -115,6 +117,13 @@ impl Links {
 
     pub fn reboot(&self, session: u64, boot_id: String) {
         self.order(session, |orders| orders.reboot = Some(boot_id));
+    }
+
+    pub fn tell(&self, session: u64, message: Message) {
+        self.order(session, |orders| {
+            orders.notices.retain(|unsent| unsent.kind() != message.kind());
+            orders.notices.push(message);
+        });
     }
 
     pub fn end(&self, session: u64, dismissal: Option<Dismissal>) {

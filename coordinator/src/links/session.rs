@@ -37,18 +37,14 @@ pub(super) async fn run(
     }
     let Caller { remote, .. } = peer.line.caller();
     let (link, addresses) = ((session, remote), links.daemon.addresses.clone());
-    let admission =
-        links.daemon.engine.observe(move |engine, now| engine.connect(key, link, greeting, addresses, now)).await;
-    let welcome = match admission {
-        Ok(Admission::Admitted(welcome)) => welcome,
-        other => {
+    let admission = links.daemon.engine.greet(key, link, greeting, addresses).await;
+    let welcome = match admission.map(Admission::into_result) {
+        Ok(Ok(welcome)) => welcome,
+        Ok(Err(refusal)) => {
             links.sessions().remove(&session);
-            return match other? {
-                Admission::Dismissed(dismissal) => conclude(send, &Message::Dismissed(dismissal)).await,
-                Admission::Refused(refusal) => conclude(send, &Message::Refused(refusal)).await,
-                Admission::Admitted(_) => Ok(()),
-            };
+            return conclude(send, &refusal).await;
         }
+        Err(stopping) => return Err(stopping.into()),
     };
 
     let node = welcome.node.clone();
@@ -128,8 +124,11 @@ async fn listen(
                 links.daemon.tasks.answer(session, number, result);
                 continue;
             }
-            // From a newer agent.
-            _ => continue,
+            other => match Report::of_identity(&other) {
+                Some(report) => report,
+                // From a newer agent.
+                None => continue,
+            },
         };
         let (node, report) = (node.clone(), report.tamed());
         // Waiting keeps each node to one place in the engine's queue, however fast it talks.
@@ -175,6 +174,14 @@ async fn speak(
                 peer.line.closed().await;
             }
             return Ok(());
+        }
+        let mut notices = Vec::new();
+        peer.orders.send_if_modified(|orders| {
+            notices.append(&mut orders.notices);
+            false
+        });
+        for notice in notices {
+            wire::write(&mut send, &notice).await?;
         }
         if let Some(state) = &orders.state {
             if let Some(header) = orders.header.filter(|header| sent != Some(header.generation)) {

@@ -29,8 +29,8 @@ pub use event::{Author, Event, EventKind};
 pub use live::{ExportedKind, FirstNode, Hold, OpenTrials};
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
-pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, is_local_interface};
-pub use presence::{Expected, Presence};
+pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, Twin, is_local_interface};
+pub use presence::{Attendance, Expected, Presence};
 pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
 pub use roster::{Departed, Peer, Phase, Roster, Traffic};
 pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
@@ -114,6 +114,7 @@ macro_rules! world {
 
 world! {
     control: Single<Control>,
+    keys: Single<crate::pki::Keys>,
     transit: Single<Transit>,
     nodes: Table<NodeId, Node>,
     /// The keys of removed nodes, which are told so if they ever call again.

@@ -8,6 +8,7 @@ use muster_shared::blob::Hash;
 use muster_shared::identity::PublicKey;
 use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
 use muster_shared::report::Facts;
+use muster_shared::wire::Credential;
 use serde::{Deserialize, Serialize};
 
 use super::{Hosting, Upkeep};
@@ -27,7 +28,10 @@ pub struct Node {
     pub serial: u64,
     /// `None` until it has joined.
     pub key: Option<PublicKey>,
-    pub certified_at: Option<Timestamp>,
+    /// The CA and the certificate that its agent last said it has stored.
+    pub credential: Option<Credential>,
+    /// Set while another machine keeps showing its key.
+    pub twin: Option<Twin>,
     pub approved: bool,
     /// `enforce = false` holds from the apply on, whichever revision the node is on. Only a wave lifts it.
     pub reports_only: bool,
@@ -67,6 +71,13 @@ pub struct Claim {
     pub arch: Arch,
     /// Until this is set, the claim is only an intent, and the installation is repeated.
     pub installed: bool,
+}
+
+/// Where the two machines with one key called from, when they were found out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Twin {
+    pub incumbent: IpAddr,
+    pub refused: IpAddr,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_shared::blob::Hash;
 use muster_shared::desired::Release;
 use muster_shared::report::{CheckState, Received, Sample, Status, Upgrade, VrrpState};
 
@@ -14,6 +15,9 @@ pub struct Presence {
     pub session: u64,
     pub remote: SocketAddr,
     pub connected_at: Duration,
+    pub attendance: Attendance,
+    /// Seconds by which its clock is ahead of the coordinator's.
+    pub clock_offset: i64,
     /// When it last connected or was sent a state.
     pub stirred_at: Duration,
     pub vrrp_changed_at: Duration,
@@ -28,6 +32,21 @@ pub struct Presence {
     pub status: Option<Status>,
     pub upgrade: Upgrade,
     pub sample: Option<Sample>,
+}
+
+/// What tells the machine of a session from another one with the same key.
+#[derive(Debug, Clone)]
+pub struct Attendance {
+    /// See [`muster_shared::wire::Greeting::seat`].
+    pub seat: Hash,
+    /// The one in its welcome.
+    pub ticket: u64,
+    /// The ticket of the session that it ended, because that missed a roll call.
+    pub displaced: Option<u64>,
+    /// The number of the last roll call, and when it was sent.
+    pub called: Option<(u64, Duration)>,
+    /// When the last roll call that it answered was sent.
+    pub answered: Option<Duration>,
 }
 
 /// The desired state that a node is meant to have.

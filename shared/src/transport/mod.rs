@@ -87,11 +87,11 @@ pub fn client(ca: Hash, identity: Option<(&NodeKey, &[u8])>) -> Result<quinn::Cl
 
 /// [`server_tls`] over QUIC.
 pub fn server(
-    ca: CertificateDer<'static>,
-    certificate: CertificateDer<'static>,
+    authorities: Vec<CertificateDer<'static>>,
+    chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<quinn::ServerConfig, Error> {
-    quic_server(Arc::new(server_tls(ca, certificate, key)?))
+    quic_server(Arc::new(server_tls(authorities, chain, key)?))
 }
 
 pub fn quic_client(tls: impl Into<Arc<rustls::ClientConfig>>) -> Result<quinn::ClientConfig, Error> {

@@ -5,6 +5,7 @@
 //! without one it can only join.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -15,6 +16,9 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 use super::{ALPN, crypto, general};
 use crate::blob::Hash;
 use crate::identity::{NodeKey, fingerprint};
+
+/// The coordinator's certificates never expire, so they are checked as of 2001, and a node's clock has no say.
+const ANY_TIME: Duration = Duration::from_secs(1_000_000_000);
 
 /// An agent's side. `identity` is its key and certificate, once it has joined.
 pub fn client_tls(ca: Hash, identity: Option<(&NodeKey, &[u8])>) -> Result<rustls::ClientConfig, Error> {
@@ -33,19 +37,19 @@ pub fn client_tls(ca: Hash, identity: Option<(&NodeKey, &[u8])>) -> Result<rustl
     Ok(tls)
 }
 
-/// The coordinator's side.
+/// The coordinator's side. It shows `chain`, and takes the certificates of nodes from any of `authorities`.
 pub fn server_tls(
-    ca: CertificateDer<'static>,
-    certificate: CertificateDer<'static>,
+    authorities: Vec<CertificateDer<'static>>,
+    chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<rustls::ServerConfig, Error> {
     let mut roots = RootCertStore::empty();
-    roots.add(ca.clone())?;
+    authorities.into_iter().try_for_each(|ca| roots.add(ca))?;
     let nodes = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto()).allow_unauthenticated().build();
     let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(nodes.map_err(general)?)
-        .with_single_cert(vec![certificate, ca], key)?;
+        .with_single_cert(chain, key)?;
     tls.alpn_protocols = vec![ALPN.to_vec()];
     tls.send_tls13_tickets = 0;
     Ok(tls)
@@ -64,7 +68,7 @@ impl ServerCertVerifier for PinnedCa {
         chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp: &[u8],
-        now: UnixTime,
+        _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let ca = chain.iter().find(|ca| fingerprint(ca) == self.ca).ok_or(CertificateError::UnknownIssuer)?;
         let mut roots = RootCertStore::empty();
@@ -74,7 +78,7 @@ impl ServerCertVerifier for PinnedCa {
             &certificate,
             &roots,
             chain,
-            now,
+            UnixTime::since_unix_epoch(ANY_TIME),
             self.algorithms.all,
         )?;
         rustls::client::verify_server_name(&certificate, name)?;

@@ -2,56 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_FRAME, ResourceFrame, WireError, codec};
+use super::{Credential, Greeting, Join, Joined, MAX_FRAME, ResourceFrame, Welcome, WireError, codec};
 use crate::blob::Hash;
 use crate::desired::{Header, Release};
 use crate::exports::Record;
-use crate::identity::PublicKey;
-use crate::names::{Arch, Commit, Endpoint, Hostname, Name, NodeId};
-use crate::report::{Facts, Received, Sample, Status, Upgrade};
+use crate::report::{Facts, Sample, Status, Upgrade};
 use crate::task::{Task, TaskResult};
-use crate::token::Secret;
-
-/// Asks for a certificate. A key that is already registered needs no token, so the same request repeats a join that
-/// was cut off, and renews a certificate, expired or not.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Join {
-    pub key: PublicKey,
-    /// [`crate::identity::NodeKey::prove`] of this connection.
-    pub proof: Vec<u8>,
-    pub secret: Option<Secret>,
-    /// The name that the machine has now.
-    pub hostname: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Joined {
-    pub node: NodeId,
-    /// In DER form.
-    pub certificate: Vec<u8>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Greeting {
-    pub commit: Commit,
-    pub version: String,
-    pub arch: Arch,
-    /// The hash of the running binary.
-    pub binary: Hash,
-    /// The desired state that the agent has, if it understood all of it. An equal one is not sent again.
-    pub holds: Option<Received>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Welcome {
-    pub node: NodeId,
-    pub name: Hostname,
-    pub fleet: Name,
-    /// Where the coordinator can be reached now. The agent keeps the token's addresses too.
-    pub addresses: Vec<Endpoint>,
-    /// The certificate is past the middle of its life: send a [`Join`] for a new one.
-    pub renew: bool,
-}
 
 /// "Not now", which changes nothing on the node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,6 +106,15 @@ messages! {
         41 TaskDone((u64, TaskResult)),
         /// Reboot, if the machine's boot ID is still this one.
         42 Reboot(String),
+        /// The agent has stored a new certificate.
+        51 Renewed(Credential),
+        /// Another agent has shown this node's key. Answered at once, by a `Here` with the same number.
+        52 RollCall(u64),
+        53 Here(u64),
+        /// The sender's clock has been set, and now shows these seconds since 1970.
+        54 Clock(i64),
+        /// Answers a greeting: another machine is this node. With what to do about it.
+        55 Duplicate(String),
     }
     raw {
         14 Chunk,
@@ -163,6 +128,8 @@ messages! {
         /// Somebody asked: try failed and reverted resources again now, and an undone state too. The next `Status`
         /// comes even if nothing in it changed.
         25 Retry,
+        /// Send a `Join` for a new certificate, and then say `Renewed`.
+        50 Renew,
     }
 }
 

@@ -6,18 +6,20 @@
 //! | First frame | Answer |
 //! |---|---|
 //! | `Join` | `Joined`, `Refused` or `Dismissed`. The only stream open to a peer without a certificate. |
-//! | `Greeting` | `Welcome`, `Refused` or `Dismissed`; after a welcome, the session |
+//! | `Greeting` | `Welcome`, `Refused`, `Duplicate` or `Dismissed`; after a welcome, the session |
 //! | `Fetch`, `FetchPacked`, `FetchDelta` | `Sending` and chunks up to the end of the stream, or `Refused` |
 //! | `Confirm` | `Confirmed`. On a new connection, this shows that a handshake still works, and ends no session. |
 //!
 //! In a session the agent first sends `Facts`, `Upgrade`, `Sample` and `Status`, and then each when it changes. The
-//! coordinator sends desired states, each from `DesiredBegin` to `DesiredEnd`, and may send `Retry` or `Dismissed`.
+//! coordinator sends desired states, each from `DesiredBegin` to `DesiredEnd`, and may send `Retry`, `Renew`,
+//! `RollCall` or `Dismissed`. Either side sends `Clock`.
 //! `Exports` goes before the `Status` that it belongs to. A `Task` is sent once, and answered only in the same session.
 //!
 //! A body never changes once released. To say something new, add a kind and raise [`CAPABILITY`].
 
 mod codec;
 mod desired;
+mod membership;
 mod message;
 #[cfg(test)]
 mod tests;
@@ -27,7 +29,8 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub use desired::{Assembler, MAX_RESOURCES, ResourceFrame, digest, frames};
-pub use message::{Dismissal, Greeting, Join, Joined, Message, Refusal, Welcome};
+pub use membership::{Credential, Greeting, Join, Joined, Place, StoredState, Welcome};
+pub use message::{Dismissal, Message, Refusal};
 
 /// What this build understands.
 ///

@@ -69,7 +69,7 @@ fn a_malformed_body_is_an_error_that_names_its_kind() {
         ("text that is not UTF-8", 5, b"\x01\xff\x00"),
         ("text longer than any memory", 5, b"\xfd\xff\xff\xff\xff\xff\xff\xff\x7f"),
         ("a list longer than any memory", 22, b"\x00\x00\xfd\xff\xff\xff\xff\xff\xff\xff\x7f"),
-        ("a name that breaks its rule", 2, b"\x05../..\x00"),
+        ("a name that breaks its rule", 2, b"\x05../..\x00\x00\x00"),
     ];
     for (fault, sent, body) in cases {
         let found = read_all(&framed(sent, body), MAX_FRAME);

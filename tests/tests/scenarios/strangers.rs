@@ -17,13 +17,12 @@ fn file(node: &str, content: &str) -> String {
 }
 
 fn greeting(coordinator: &Coordinator) -> Message {
-    Message::Greeting(Greeting {
-        commit: coordinator.build().commit().parse().unwrap(),
-        version: "99.0.0".into(),
-        arch: std::env::consts::ARCH.parse().unwrap(),
-        binary: Hash::of(&std::fs::read(coordinator.build().agent()).unwrap()),
-        holds: None,
-    })
+    Message::Greeting(Greeting::new(
+        coordinator.build().commit().parse().unwrap(),
+        "99.0.0".into(),
+        std::env::consts::ARCH.parse().unwrap(),
+        Hash::of(&std::fs::read(coordinator.build().agent()).unwrap()),
+    ))
 }
 
 fn join(coordinator: &Coordinator, name: &str) -> (ScriptedAgent, Stream, Desired) {

@@ -72,7 +72,7 @@ fn a_node_is_told_of_a_bad_set_of_exports_and_cannot_answer_at_any_length() {
     let mut agent = ScriptedAgent::connect(&coordinator.join_token("web", &["--name", "web-1"]));
     agent.reconnect_with(&agent.join());
     let (commit, arch) = (coordinator.build().commit().parse().unwrap(), std::env::consts::ARCH.parse().unwrap());
-    let greeting = Greeting { commit, version: String::new(), arch, binary: Hash::of(b""), holds: None };
+    let greeting = Greeting::new(commit, String::new(), arch, Hash::of(b""));
     let mut session = agent.open(&Message::Greeting(greeting));
     assert!(matches!(session.receive(), Message::Welcome(_)));
     session.send(&Message::Exports(vec![Record { kind: String::new(), name: "n".into(), value: "v".into() }]));

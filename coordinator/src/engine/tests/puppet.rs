@@ -11,7 +11,7 @@ use muster_shared::desired::Resource;
 use muster_shared::identity::PublicKey;
 use muster_shared::names::{Commit, NodeId};
 use muster_shared::report::*;
-use muster_shared::wire::{Dismissal, Greeting};
+use muster_shared::wire::{Dismissal, Greeting, Message};
 
 use super::sim::{Sim, binary};
 use crate::engine::{Admission, Report};
@@ -35,6 +35,7 @@ pub struct Puppet {
     pub state: Option<(Received, Arc<Rendered>)>,
     pub received: usize,
     pub dismissed: Option<Dismissal>,
+    pub told: Vec<Message>,
     /// The text of `/etc/app`, and every text that it ever had.
     pub app: String,
     pub history: Vec<String>,
@@ -73,6 +74,7 @@ impl Puppet {
             state: None,
             received: 0,
             dismissed: None,
+            told: Vec::new(),
             app: String::new(),
             history: Vec::new(),
             tried: Vec::new(),
@@ -113,6 +115,7 @@ impl Sim {
     /// One second in the life of a puppet.
     pub fn live(&mut self, at: usize) {
         self.work(at);
+        let clock = self.now().wall.as_second() - self.skew;
         let puppet = &mut self.puppets[at];
         let (id, key) = (puppet.id.clone(), puppet.key);
         if std::mem::take(&mut puppet.switching)
@@ -130,7 +133,7 @@ impl Sim {
             let (session, (stamp, blob)) = (self.counter, binary(puppet.commit.as_str(), puppet.arch));
             let holds = puppet.state.as_ref().map(|(received, _)| *received);
             let greeting =
-                Greeting { commit: stamp.commit, version: stamp.version, arch: stamp.arch, binary: blob.hash, holds };
+                Greeting { holds, clock, ..Greeting::new(stamp.commit, stamp.version, stamp.arch, blob.hash) };
             (puppet.session, puppet.last_status) = (Some(session), None);
             let addresses = vec![Address { interface: "eth0".into(), ip: [10, 0, 0, at as u8 + 1].into(), prefix: 24 }];
             let boot_id = puppet.boots.to_string();

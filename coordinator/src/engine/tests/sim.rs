@@ -59,6 +59,8 @@ pub struct Sim {
     /// Seconds since the story began, and since the coordinator started.
     pub clock: u64,
     started: u64,
+    /// Seconds by which the coordinator's clock is wrong.
+    pub skew: i64,
     wake: Option<Duration>,
     pub contents: BTreeMap<Hash, String>,
     pub counter: u64,
@@ -75,7 +77,7 @@ pub fn binary(commit: &str, arch: &str) -> (Stamp, Blob) {
     (stamp, Blob::of(format!("{commit}/{arch}").as_bytes()))
 }
 
-fn vault() -> std::sync::Arc<crate::store::vault::Vault> {
+pub fn vault() -> std::sync::Arc<crate::store::vault::Vault> {
     crate::store::vault::Vault::with_key(&[9; 32]).unwrap().into()
 }
 
@@ -96,6 +98,7 @@ impl Sim {
             cloud: Default::default(),
             clock: 0,
             started: 0,
+            skew: 0,
             wake: None,
             contents,
             counter: 0,
@@ -120,12 +123,13 @@ impl Sim {
         // A Monday, at midnight.
         let wall =
             "2026-01-05T00:00:00Z".parse::<Timestamp>().unwrap().checked_add(SECOND * self.clock as u32).unwrap();
-        Now { wall, up: SECOND * (self.clock - self.started) as u32 }
+        Now { wall: wall + jiff::SignedDuration::from_secs(self.skew), up: SECOND * (self.clock - self.started) as u32 }
     }
 
     /// Does to the engine what its thread does for one request.
     pub fn act<T>(&mut self, change: impl FnOnce(&mut Engine, Now) -> T) -> T {
         let now = self.now();
+        self.engine.follow_clock(now.up, now);
         let result = change(&mut self.engine, now);
         self.wake = self.engine.tick(now);
         assert!(self.wake.is_none_or(|wake| wake > now.up), "the engine would spin");
@@ -172,7 +176,10 @@ impl Sim {
             }
             Effect::Visit(job) => self.jobs.push(*job),
             Effect::Cloud(job) => self.cloud.calls.push(*job),
-            Effect::Assign { .. } | Effect::Collect { .. } => {}
+            Effect::Tell { session, message } => by_session(&mut self.puppets, session)
+                .into_iter()
+                .for_each(|at| self.puppets[at].told.push(*message.clone())),
+            Effect::Assign { .. } | Effect::Collect { .. } | Effect::Keys(_) => {}
         }
     }
 

@@ -21,7 +21,7 @@ pub use key::MaintenanceKey;
 pub use login::{HostKeys, Jump, Login};
 use remote::{Answer, Errand};
 
-/// What a claimed machine carries. A fleet is identified by `ca`; its name is there for people.
+/// What a claimed machine carries. A fleet is identified by its first `ca`; its name is there for people.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Marker {
     pub fleet: Name,

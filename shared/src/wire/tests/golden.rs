@@ -16,7 +16,10 @@ use crate::identity::PublicKey;
 use crate::report::*;
 use crate::task::{Task, TaskResult};
 use crate::token::{JoinToken, Secret};
-use crate::wire::{self, Dismissal, Greeting, Join, Joined, MAX_FRAME, Message, Refusal, ResourceFrame, Welcome};
+use crate::wire::{
+    self, Credential, Dismissal, Greeting, Join, Joined, MAX_FRAME, Message, Place, Refusal, ResourceFrame,
+    StoredState, Welcome,
+};
 
 const A: [u8; 32] = [0xaa; 32];
 const B: [u8; 32] = [0xbb; 32];
@@ -64,10 +67,39 @@ pub fn messages() -> Vec<(Message, u16, Vec<u8>)> {
     let (key, secret, node) = (PublicKey::from_bytes(A), Some(Secret([0xcc; 16])), || parsed("0123456789ab"));
     let join = Join { key, proof: vec![1, 255], secret, hostname: "host".into() };
     let holds = Some(Received { generation: GENERATION, digest: Hash(B) });
-    let greeting =
-        Greeting { commit: parsed("3f2c"), version: "0.1.0".into(), arch: parsed("x86_64"), binary: Hash(A), holds };
-    let addresses = vec![parsed("ctl:7447")];
-    let welcome = Welcome { node: node(), name: parsed("lb-1"), fleet: parsed("prod"), addresses, renew: true };
+    let joined = Joined { node: node(), certificate: vec![0x30], expires_at: 100, authorities: vec![vec![1], vec![2]] };
+    let credential = Credential { ca: Hash(B), expires_at: 100 };
+    let greeting = Greeting {
+        commit: parsed("3f2c"),
+        version: "0.1.0".into(),
+        arch: parsed("x86_64"),
+        binary: Hash(A),
+        holds,
+        stored: Some(StoredState { generation: GENERATION, revision: 7 }),
+        known_as: Some(Place { node: node(), name: parsed("lb-1"), pool: parsed("lb") }),
+        credential: Some(credential),
+        clock: 9,
+        seat: Hash(A),
+        ticket: Some(5),
+        was_refused: true,
+    };
+    let greeting_bytes = bytes![
+        bytes![b"\x043f2c\x050.1.0\x06x86_64", A],
+        bytes![b"\x01", GENERATION_BYTES, B],
+        bytes![b"\x01", GENERATION_BYTES, b"\x07"],
+        b"\x01\x0c0123456789ab\x04lb-1\x02lb",
+        bytes![b"\x01", B, b"\xc8"],
+        bytes![b"\x12", A, b"\x01\x05\x01"]
+    ];
+    let welcome = Welcome {
+        node: node(),
+        name: parsed("lb-1"),
+        pool: parsed("lb"),
+        fleet: parsed("prod"),
+        addresses: vec![parsed("ctl:7447")],
+        clock: 9,
+        ticket: 5,
+    };
     let resource = ResourceFrame { key: "key".into(), kind: "kind".into(), body: vec![1, 255] };
     let address = |ip, prefix| Address { interface: "eth0".into(), ip: parsed(ip), prefix };
     let facts = Facts {
@@ -102,9 +134,9 @@ pub fn messages() -> Vec<(Message, u16, Vec<u8>)> {
     };
     vec![
         (Message::Join(join), 1, bytes![A, b"\x02\x01\xff\x01", [0xcc; 16], b"\x04host"]),
-        (Message::Joined(Joined { node: node(), certificate: vec![0x30] }), 2, bytes![b"\x0c0123456789ab\x01\x30"]),
-        (Message::Greeting(greeting), 3, bytes![b"\x043f2c\x050.1.0\x06x86_64", A, b"\x01", GENERATION_BYTES, B]),
-        (Message::Welcome(welcome), 4, bytes![b"\x0c0123456789ab\x04lb-1\x04prod\x01\x08ctl:7447\x01"]),
+        (Message::Joined(joined), 2, bytes![b"\x0c0123456789ab\x01\x30\xc8\x02\x01\x01\x01\x02"]),
+        (Message::Greeting(greeting), 3, greeting_bytes),
+        (Message::Welcome(welcome), 4, bytes![b"\x0c0123456789ab\x04lb-1\x02lb\x04prod\x01\x08ctl:7447\x12\x05"]),
         (Message::Refused(Refusal { reason: "no".into(), permanent: true }), 5, bytes![b"\x02no\x01"]),
         (Message::Dismissed(Dismissal { keep_files: true }), 6, vec![1]),
         (Message::Confirm(250), 7, vec![0xfa]),
@@ -137,6 +169,12 @@ pub fn messages() -> Vec<(Message, u16, Vec<u8>)> {
         (Message::Task((2, exec)), 40, bytes![b"\x02\0\x03run\x01\x02-t\x3c\0"]),
         (Message::TaskDone((2, result)), 41, bytes![b"\x02\x01\x06\x01\x01f\x01o\x01e\x01"]),
         (Message::Reboot("boot".into()), 42, bytes![b"\x04boot"]),
+        (Message::Renew, 50, vec![]),
+        (Message::Renewed(credential), 51, bytes![B, b"\xc8"]),
+        (Message::RollCall(3), 52, vec![3]),
+        (Message::Here(3), 53, vec![3]),
+        (Message::Clock(-2), 54, vec![3]),
+        (Message::Duplicate("no".into()), 55, bytes![b"\x02no"]),
     ]
 }
 

@@ -93,7 +93,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
     let token = coordinator.join_token("crowd", &["--uses", "1000"]);
     let (commit, arch) = (build.commit().parse().unwrap(), std::env::consts::ARCH.parse().unwrap());
     let binary = Hash::of(&std::fs::read(build.agent()).unwrap());
-    let greeting = Greeting { commit, version: "1".into(), arch, binary, holds: None };
+    let greeting = Greeting::new(commit, "1".into(), arch, binary);
     let used = || cpu_time(coordinator.pid());
     let mut crowd = Vec::new();
     for size in [100, 1000] {

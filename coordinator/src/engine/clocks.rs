@@ -1,0 +1,58 @@
+//! Keeps stored deadlines the same time away when the coordinator's clock is set.
+//!
+//! What must outlast a restart is stored as a date. All other timers run on [`Now::up`].
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use muster_shared::clock;
+use muster_shared::wire::Message;
+
+use super::{Effect, Engine};
+use crate::world::{EventKind, Now};
+
+impl Engine {
+    /// To be called with each new time, before anything else is. Says whether the clock has been set. `steady` is
+    /// monotonic, and unlike [`Now::up`] never stands still.
+    pub fn follow_clock(&mut self, steady: Duration, now: Now) -> bool {
+        let jump = match self.last_seen.replace((steady, now.wall)) {
+            Some((steady_before, wall_before)) => {
+                let passed = SignedDuration::try_from(steady.saturating_sub(steady_before)).unwrap_or_default();
+                now.wall.duration_since(wall_before).saturating_sub(passed)
+            }
+            // A later date may be the time that the coordinator was down. An earlier one cannot.
+            None => match self.world.events.last_key_value() {
+                Some((_, last)) if now.wall < last.at => now.wall.duration_since(last.at),
+                _ => SignedDuration::ZERO,
+            },
+        };
+        let seconds = jump.as_secs();
+        if seconds.unsigned_abs() <= clock::JUMP {
+            return false;
+        }
+        let way = if seconds > 0 { "forward" } else { "back" };
+        let message = format!("the coordinator's clock was set {way} by {}", clock::span(seconds));
+        self.world.record(now, EventKind::Coordinator, None, None, &message);
+
+        let shift = |date: &mut Timestamp| *date = date.checked_add(jump).unwrap_or(*date);
+        let world = &mut self.world;
+        world.tokens.update_where(|_| true, |token| shift(&mut token.expires_at));
+        world.secrets.update_where(|_| true, |secret| shift(&mut secret.added_at));
+        world.releases.update_where(|_| true, |release| shift(&mut release.added_at));
+        world.servers.update_where(|_| true, |server| shift(&mut server.since));
+        world.rosters.update_where(
+            |_| true,
+            |roster| {
+                shift(&mut roster.created_at);
+                roster.departed.iter_mut().for_each(|gone| shift(&mut gone.until));
+            },
+        );
+        for presence in world.seen.presence.values_mut() {
+            presence.clock_offset = presence.clock_offset.saturating_sub(seconds);
+            let message = Message::Clock(now.wall.as_second()).into();
+            self.effects.push(Effect::Tell { session: presence.session, message });
+        }
+        self.review_renewals();
+        true
+    }
+}

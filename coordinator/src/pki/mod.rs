@@ -1,0 +1,150 @@
+//! The fleet's own certificate authority, and the other keys that a coordinator makes once.
+
+mod keys;
+mod profile;
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_shared::blob::Hash;
+use muster_shared::durable::Stored;
+use muster_shared::identity::PublicKey;
+use muster_shared::names::NodeId;
+use muster_shared::wire::Joined;
+use muster_shared::{clock, transport};
+use rcgen::{Issuer, KeyPair, PKCS_ED25519, PublicKeyData, SignatureAlgorithm};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+
+pub use keys::{CHAIN, Ca, Keys};
+pub use profile::certified_node;
+
+use crate::providers::ssh::MaintenanceKey;
+use crate::store::Store;
+use crate::store::vault::Vault;
+
+/// The seconds that a node's certificate lasts. The node is told to renew it halfway.
+pub const NODE_CERTIFICATE_LIFE: i64 = 365 * 86_400;
+/// Where the keys lie in the store.
+pub const RECORD: &str = "keys";
+
+/// Signs with the fleet's current CA. All clones follow a rotation together.
+#[derive(Clone)]
+pub struct Authority(Arc<RwLock<Arc<Unsealed>>>);
+
+struct Unsealed {
+    first: Hash,
+    current: Hash,
+    authorities: Vec<Ca>,
+    issuer: Issuer<'static, KeyPair>,
+    reset_key: Vec<u8>,
+}
+
+/// What a coordinator needs to end TLS.
+pub struct Tls {
+    /// Its own certificate, then the CAs from the newest back, so that a node finds the one that it trusts.
+    pub chain: Vec<CertificateDer<'static>>,
+    /// It is never stored.
+    pub key: PrivateKeyDer<'static>,
+    /// The CAs whose nodes it takes.
+    pub roots: Vec<CertificateDer<'static>>,
+}
+
+/// Loads the coordinator's keys, or makes them on its first start.
+pub fn open(store: &mut dyn Store, vault: &Vault) -> Result<(Authority, MaintenanceKey)> {
+    let keys = match Keys::load(store)? {
+        Some(keys) => keys,
+        None => {
+            let keys = Keys::generate(vault, jiff::Timestamp::now())?;
+            store.commit(vec![(RECORD.to_owned(), Some(keys.to_json()?))])?;
+            keys
+        }
+    };
+    Ok((Authority::open(&keys, vault)?, keys.maintenance_key(vault)?))
+}
+
+struct NodePublicKey(PublicKey);
+
+impl PublicKeyData for NodePublicKey {
+    fn der_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &PKCS_ED25519
+    }
+}
+
+impl Unsealed {
+    fn of(keys: &Keys, vault: &Vault) -> Result<Arc<Self>> {
+        let (first, current) = keys.authorities.first().zip(keys.current()).context("the store has no CA")?;
+        Ok(Arc::new(Self {
+            first: first.fingerprint(),
+            current,
+            authorities: keys.authorities.clone(),
+            issuer: keys.issuer(vault)?,
+            reset_key: vault.unseal(&keys.reset_key)?,
+        }))
+    }
+}
+
+impl Authority {
+    pub fn open(keys: &Keys, vault: &Vault) -> Result<Self> {
+        Ok(Self(Arc::new(RwLock::new(Unsealed::of(keys, vault)?))))
+    }
+
+    /// Takes up a changed record.
+    pub fn follow(&self, keys: &Keys, vault: &Vault) -> Result<()> {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Unsealed::of(keys, vault)?;
+        Ok(())
+    }
+
+    fn unsealed(&self) -> Arc<Unsealed> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Of the current CA, which new join tokens name.
+    pub fn fingerprint(&self) -> Hash {
+        self.unsealed().current
+    }
+
+    /// The fingerprint of the first CA, which tells this fleet from others for good.
+    pub fn fleet(&self) -> Hash {
+        self.unsealed().first
+    }
+
+    pub fn certify(&self, node: NodeId, key: PublicKey) -> Result<Joined> {
+        let (unsealed, expires_at) = (self.unsealed(), clock::now().saturating_add(NODE_CERTIFICATE_LIFE));
+        let certificate = profile::node(&node, expires_at)?.signed_by(&NodePublicKey(key), &unsealed.issuer)?;
+        let authorities = unsealed.authorities.iter().map(|ca| ca.certificate.clone()).collect();
+        Ok(Joined { node, certificate: certificate.der().to_vec(), expires_at, authorities })
+    }
+
+    pub fn tls(&self) -> Result<Tls> {
+        let (unsealed, key) = (self.unsealed(), KeyPair::generate_for(&PKCS_ED25519)?);
+        let own = profile::coordinator()?.signed_by(&key, &unsealed.issuer)?.der().clone();
+        let der = |ca: &Ca| CertificateDer::from(ca.certificate.clone());
+        Ok(Tls {
+            chain: std::iter::once(own).chain(unsealed.authorities.iter().rev().take(CHAIN).map(der)).collect(),
+            key: PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+            roots: unsealed.authorities.iter().filter(|ca| !ca.retired).map(der).collect(),
+        })
+    }
+
+    pub fn server_config(&self) -> Result<rustls::ServerConfig> {
+        let Tls { chain, key, roots } = self.tls()?;
+        Ok(transport::server_tls(roots, chain, key)?)
+    }
+
+    pub fn endpoint_config(&self) -> Result<quinn::EndpointConfig> {
+        let unsealed = self.unsealed();
+        let (id_key, reset_key) =
+            unsealed.reset_key.split_first_chunk().context("the stored reset key is too short")?;
+        let id_key = u64::from_le_bytes(*id_key);
+        let mut config = quinn::EndpointConfig::new(Arc::new(ring::hmac::Key::new(ring::hmac::HMAC_SHA256, reset_key)));
+        config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key)));
+        // At the default of 20 ms, telling 10,000 agents of a restart would take 200 s.
+        config.min_reset_interval(Duration::from_micros(100));
+        Ok(config)
+    }
+}
