@@ -22,7 +22,7 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
         return written;
     }
     // Power fails here: the old file stands, and the next call overwrites the draft.
-    fs::rename(&draft, path)?;
+    fs::rename(&draft, path).inspect_err(|_| _ = fs::remove_file(&draft))?;
     sync_parent(path)
 }
 
@@ -54,7 +54,10 @@ pub trait Stored: Serialize + DeserializeOwned {
         let damaged = |error: serde_json::Error| invalid(format!("it is damaged: {error}"));
         match serde_json::from_slice::<Mark>(json).map_err(damaged)?.format {
             format if format == Self::FORMAT => serde_json::from_slice(json).map_err(damaged),
-            format => Err(invalid(format!("it has format {format}, and this build reads format {}", Self::FORMAT))),
+            format => {
+                let origin = if format > Self::FORMAT { ", from a newer Muster" } else { "" };
+                Err(invalid(format!("it has format {format}{origin}, and this build reads format {}", Self::FORMAT)))
+            }
         }
     }
 

@@ -14,7 +14,7 @@ use tokio::task::block_in_place;
 use super::views::ReleaseView;
 use super::{Answer, Caller, Failure, Shared, show};
 
-const CANNOT_STORE: &str = "the coordinator cannot store the file";
+const CANNOT_STORE: &str = "the coordinator cannot store the file in its state directory, and nothing was changed";
 
 fn bad_request(why: impl ToString) -> Failure {
     Failure(StatusCode::BAD_REQUEST, why.to_string())
@@ -26,7 +26,7 @@ pub async fn missing(State(daemon): Shared, Json(mut blobs): Json<Vec<Blob>>) ->
 }
 
 pub async fn blob(State(daemon): Shared, Path(hash): Path<Hash>, body: Body) -> Answer<Blob> {
-    let mut upload = daemon.blobs.upload().context(CANNOT_STORE)?;
+    let mut upload = daemon.blobs.upload();
     let (mut chunks, mut size) = (body.into_data_stream(), 0);
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(bad_request)?;
@@ -34,8 +34,10 @@ pub async fn blob(State(daemon): Shared, Path(hash): Path<Hash>, body: Body) -> 
         if size > blob::MAX_BLOB {
             return Err(bad_request(format!("it is larger than {}", text::bytes(blob::MAX_BLOB))));
         }
-        block_in_place(|| upload.write(&chunk)).context(CANNOT_STORE)?;
+        // After a failure the rest is still read, or the client would see a broken pipe and never the cause.
+        upload = upload.and_then(|mut upload| block_in_place(|| upload.write(&chunk)).map(|()| upload));
     }
+    let upload = upload.context(CANNOT_STORE)?;
     if upload.so_far().hash != hash {
         return Err(bad_request("it changed while it was being read; try again"));
     }

@@ -29,10 +29,9 @@ impl Blobs {
     pub fn open(directory: &Path) -> io::Result<Self> {
         // Uploads that a crash cut short.
         let drafts = directory.join("drafts");
-        if drafts.try_exists()? {
-            fs::remove_dir_all(&drafts)?;
-        }
-        fs::create_dir_all(drafts)?;
+        // The directory stays, because a full disk may not have it made again.
+        fs::create_dir_all(&drafts)?;
+        fs::read_dir(drafts)?.try_for_each(|draft| fs::remove_file(draft?.path()))?;
         Ok(Self { directory: directory.to_owned() })
     }
 
@@ -49,13 +48,25 @@ impl Blobs {
         fs::metadata(self.path(blob.hash)).is_ok_and(|file| file.len() == blob.size)
     }
 
-    /// Starts a blob's grace anew, and says whether it is there.
+    /// Starts a blob's grace anew, and says whether it is there and whole. One that is not is uploaded again.
     pub fn renew(&self, blob: Blob) -> bool {
-        self.has(blob) && File::open(self.path(blob.hash)).and_then(|file| file.set_modified(SystemTime::now())).is_ok()
+        let Ok(file) = File::open(self.path(blob.hash)) else { return false };
+        if Blob::of_reader(&file).ok() != Some(blob) {
+            tracing::warn!("{} is damaged, and is replaced by the next upload of it", self.path(blob.hash).display());
+            return false;
+        }
+        file.set_modified(SystemTime::now()).is_ok()
     }
 
     pub fn read(&self, hash: Hash) -> io::Result<Vec<u8>> {
-        fs::read(self.path(hash))
+        let content = fs::read(self.path(hash))?;
+        if Hash::of(&content) != hash {
+            let why =
+                format!("{} is damaged; `muster apply` or `release add` uploads it again", self.path(hash).display());
+            tracing::error!("{why}");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+        }
+        Ok(content)
     }
 
     pub fn upload(&self) -> io::Result<Upload> {

@@ -9,6 +9,8 @@ use muster_shared::identity::random;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde::{Deserialize, Serialize};
 
+const RESTORE: &str = "restore the key from a backup";
+
 /// A nonce, then the ciphertext.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sealed(#[serde(with = "base64_bytes")] Vec<u8>);
@@ -31,7 +33,7 @@ impl Stored for KeyFile {
 impl Vault {
     /// Makes a key only if nothing has been sealed yet.
     pub fn open(path: &Path, in_use: bool) -> Result<Self> {
-        let file = match KeyFile::load(path)? {
+        let file = match KeyFile::load(path).map_err(|error| anyhow!("{error}; {RESTORE}"))? {
             Some(file) => file,
             None if in_use => {
                 bail!("{} is missing, and the store cannot be read without it; put it back", path.display())
@@ -42,7 +44,7 @@ impl Vault {
                 file
             }
         };
-        Self::with_key(&file.key).with_context(|| format!("{} is damaged", path.display()))
+        Self::with_key(&file.key).with_context(|| format!("{} is damaged; {RESTORE}", path.display()))
     }
 
     pub fn with_key(key: &[u8]) -> Option<Self> {
@@ -74,7 +76,7 @@ impl Vault {
                     .to_vec(),
             )
         });
-        opened.context("a secret in the store does not open with this state directory's key")
+        opened.with_context(|| format!("a secret in the store does not open with this state.key; {RESTORE}"))
     }
 }
 

@@ -120,5 +120,6 @@ fn changes<V: Clone + PartialEq>(record: &mut V, change: impl FnOnce(&mut V)) ->
 }
 
 fn decode<V: Stored>(key: &str, json: &[u8]) -> Result<V> {
-    V::from_json(json).with_context(|| format!("cannot read the record {key:?} in the store"))
+    let step = "run the Muster that wrote it, or restore a backup";
+    V::from_json(json).map_err(|error| anyhow::anyhow!("cannot read the record {key:?} in the store: {error}; {step}"))
 }
