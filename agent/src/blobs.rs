@@ -78,8 +78,13 @@ impl Blobs {
             |(hash, content): &(&Hash, &Vec<u8>)| !self.has(Blob { hash: **hash, size: content.len() as u64 });
         let new: Vec<_> = contents.iter().filter(lacking).collect();
         let draft = |hash: &Hash| self.path(*hash).with_extension("inline");
-        new.iter().try_for_each(|(hash, content)| fs::write(draft(hash), content))?;
-        new.iter().try_for_each(|(hash, _)| File::open(draft(hash))?.sync_all())?;
+        let written = (new.iter().try_for_each(|(hash, content)| fs::write(draft(hash), content)))
+            .and_then(|()| new.iter().try_for_each(|(hash, _)| File::open(draft(hash))?.sync_all()));
+        if let Err(error) = written {
+            // On a full disk, give back the room that the drafts took.
+            new.iter().for_each(|(hash, _)| _ = fs::remove_file(draft(hash)));
+            return Err(io::Error::new(error.kind(), format!("cannot write in {}: {error}", self.directory.display())));
+        }
         new.iter().try_for_each(|(hash, _)| fs::rename(draft(hash), self.path(**hash)))?;
         if !new.is_empty() {
             File::open(&self.directory)?.sync_all()?;

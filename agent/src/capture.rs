@@ -32,6 +32,15 @@ impl Drop for Group {
     }
 }
 
+/// Kills the group if the agent is killed, which would leave it without its time limit. It waits for the end of a pipe
+/// that only the agent holds.
+fn warden(leader: u32, layout: &Layout) -> Option<tokio::process::Child> {
+    let script = format!("trap '' HUP INT TERM; read -r _; kill -9 -{leader}");
+    let shell = Process::new("sh", ["-c", &script], Duration::MAX).in_root(layout).into_command();
+    let mut shell = tokio::process::Command::from(shell);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().ok()
+}
+
 pub async fn run(Command { program, arguments }: &Command, layout: &Layout, limit: Duration, keep: Keep) -> TaskResult {
     let mut command =
         tokio::process::Command::from(Process::new(program, arguments, limit).in_root(layout).into_command());
@@ -39,6 +48,7 @@ pub async fn run(Command { program, arguments }: &Command, layout: &Layout, limi
         Ok(child) => child,
         Err(error) => return TaskResult::failed(format!("cannot run {program}: {error}")),
     };
+    let _warden = child.id().and_then(|leader| warden(leader, layout));
     let group = Group(child.id());
     let (mut stdout, mut stderr) = Default::default();
     let ended = {

@@ -45,7 +45,7 @@ pub fn end(layout: &Layout) -> Result<bool> {
 /// When the pause ends, if there is one. Somebody meant an unreadable one too, so it lasts until `resume`.
 pub fn until(layout: &Layout) -> Option<u64> {
     let pause = Pause::read(layout).unwrap_or_else(|error| {
-        tracing::error!("{error}; staying paused until `muster-agent resume`");
+        tracing::error!("{error}");
         Some(Pause { until: (since_1970() + LONGEST).as_secs() })
     });
     pause.map(|pause| pause.until).filter(|until| !left(*until).is_zero())

@@ -58,7 +58,10 @@ async fn obtain(blob: Blob, blobs: Blobs, mut link: watch::Receiver<LinkState>, 
         drop(turn);
         // A lost link is nothing to report: the transfer goes on where it was with the next one.
         if !channel.is_closed() {
-            let obstacle = one_line(&format!("{error:#}"));
+            let mut obstacle = one_line(&format!("{error:#}"));
+            if ["the expected hash", "cannot read its copy"].iter().any(|sign| obstacle.contains(sign)) {
+                obstacle += "; if the coordinator's copy in blobs/ is damaged, `muster apply` uploads it again";
+            }
             if blobs.obstacle(blob.hash).as_ref() != Some(&obstacle) {
                 // Not its hash, against which a guess at a secret could be tested.
                 tracing::warn!("cannot fetch content of {}: {obstacle}", muster_shared::text::bytes(blob.size));

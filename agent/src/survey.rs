@@ -37,7 +37,7 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(layout: Layout, reports: watch::Sender<Reports>) -> Self {
-        let floating = watch::Sender::new(Floating::read(&layout).ok().flatten().unwrap_or_default());
+        let floating = watch::Sender::new(Floating::read_or_default(&layout));
         Self { layout, reports, floating }
     }
 

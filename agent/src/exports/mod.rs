@@ -71,7 +71,7 @@ pub struct Exports {
 
 impl Exports {
     pub fn new(layout: &Layout) -> Self {
-        let gathered = Gathered::read(layout).ok().flatten().unwrap_or_default();
+        let gathered = Gathered::read_or_default(layout);
         let mut exports = Self {
             layout: layout.clone(),
             sources: None,

@@ -11,7 +11,6 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail};
 use muster_shared::blob::{Blob, Hash};
 use muster_shared::diff;
-use muster_shared::durable::Stored;
 use nix::errno::Errno;
 use nix::fcntl::readlinkat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
@@ -22,8 +21,7 @@ use super::process::path_of;
 use super::shape::{self, Attributes, SELINUX_LABEL, Shape, Source};
 use super::{draft, lock};
 use crate::layout::Layout;
-
-const DIRECTORIES: &str = "directories.json";
+use crate::record::{Record, record};
 
 /// The parent directories that Muster made. Each goes when the last file in it does.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,9 +29,7 @@ struct Directories {
     created: BTreeSet<PathBuf>,
 }
 
-impl Stored for Directories {
-    const FORMAT: u32 = 1;
-}
+record!(Directories, "directories.json");
 
 /// Changes whenever a file's content may have: device, inode, size and the time of the last change.
 type Stamp = (u64, u64, u64, i64, i64);
@@ -52,12 +48,16 @@ pub struct Files {
 
 impl Files {
     pub fn open(layout: &Layout) -> Result<Self> {
-        let directories = Directories::load(&layout.state(DIRECTORIES))?.unwrap_or_default();
+        let directories = Directories::read(layout)?.unwrap_or_default();
         let files = Self { layout: layout.clone(), directories: Mutex::new(directories), hashes: Mutex::default() };
         for leftover in fs::read_dir(layout.state("staging")).into_iter().flatten().flatten() {
             let _ = fs::remove_file(leftover.path()).or_else(|_| fs::remove_dir_all(leftover.path()));
         }
         Ok(files)
+    }
+
+    pub fn check_record(layout: &Layout) -> Result<()> {
+        Ok(Directories::read(layout).map(drop)?)
     }
 
     /// A private directory for what must not outlive this process.
@@ -259,7 +259,7 @@ impl Files {
         let mut directories = lock(&self.directories);
         let mut amended = Directories { created: directories.created.clone() };
         if change(&mut amended.created) {
-            amended.save(&self.layout.state(DIRECTORIES))?;
+            amended.write(&self.layout)?;
             *directories = amended;
         }
         Ok(())

@@ -54,6 +54,8 @@ pub struct Standing {
     pub available: Vec<Hash>,
     /// The last time that the launcher gave a binary up.
     pub fallback: Option<Fallback>,
+    /// That was just now: no agent has been started since.
+    pub has_just_fallen_back: bool,
     /// Why the request was not carried out.
     pub refusal: Option<String>,
 }
@@ -124,9 +126,16 @@ mod tests {
             [(Blame::Binary, "binary"), (Blame::BinaryOrLink, "binary_or_link"), (Blame::Machine, "machine")]
         {
             let fallback = Some(Fallback { number: 1, slot: slot.clone(), blame, cause: "c".into() });
-            let standing = Standing { binary, on_trial: false, available: vec![binary], fallback, refusal: None };
+            let standing = Standing {
+                binary,
+                on_trial: false,
+                available: vec![binary],
+                fallback,
+                has_just_fallen_back: true,
+                refusal: None,
+            };
             let golden = format!(
-                r#"{{"binary":"{hex}","on_trial":false,"available":["{hex}"],"fallback":{{"number":1,"slot":{slot_json},"blame":"{word}","cause":"c"}},"refusal":null}}"#
+                r#"{{"binary":"{hex}","on_trial":false,"available":["{hex}"],"fallback":{{"number":1,"slot":{slot_json},"blame":"{word}","cause":"c"}},"has_just_fallen_back":true,"refusal":null}}"#
             );
             assert_eq!(line(&standing), format!("{golden}\n").as_bytes());
             assert_eq!(serde_json::from_str::<Standing>(&golden).unwrap(), standing);

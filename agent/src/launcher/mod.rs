@@ -55,6 +55,8 @@ struct Launcher {
     ready: bool,
     /// It spans a candidate's starts, and begins anew with the launcher.
     trial_deadline: Option<Instant>,
+    /// The last run ended in a fallback.
+    has_just_fallen_back: bool,
 }
 
 /// Plain standard error: under systemd that is the journal, and a logging stack would double this process.
@@ -78,7 +80,16 @@ pub fn run(layout: Layout) -> Result<ExitCode> {
     let reason = if [Identity::FILE, Application::FILE, Departure::FILE].iter().any(|name| layout.state(name).exists())
     {
         let (shelf, slots) = Shelf::open(&layout)?;
-        let launcher = Launcher { layout, shelf, slots, signals, stopping: false, ready: false, trial_deadline: None };
+        let launcher = Launcher {
+            layout,
+            shelf,
+            slots,
+            signals,
+            stopping: false,
+            ready: false,
+            trial_deadline: None,
+            has_just_fallen_back: false,
+        };
         match launcher.supervise() {
             Some(reason) => reason,
             None => return Ok(ExitCode::SUCCESS),
@@ -109,7 +120,8 @@ impl Launcher {
                     pause = self.slots.ended(end);
                 }
             }
-            if let Some(fallback) = self.slots.fallback.as_ref().filter(|_| self.slots.fallback != known) {
+            self.has_just_fallen_back = self.slots.fallback != known;
+            if let Some(fallback) = self.slots.fallback.as_ref().filter(|_| self.has_just_fallen_back) {
                 log(&format!("giving up agent {:.12}: {}", fallback.slot.binary, fallback.cause));
             }
             self.save();
@@ -153,7 +165,8 @@ impl Launcher {
 
     fn standing(&self, binary: Hash, refusal: Option<String>) -> Standing {
         let (available, fallback) = (self.shelf.available(&self.slots), self.slots.fallback.clone());
-        Standing { binary, on_trial: self.trial_deadline.is_some(), available, fallback, refusal }
+        let (on_trial, has_just_fallen_back) = (self.trial_deadline.is_some(), self.has_just_fallen_back);
+        Standing { binary, on_trial, available, fallback, has_just_fallen_back, refusal }
     }
 
     fn watch(&mut self, binary: Hash, path: &Path) -> Parting {

@@ -28,7 +28,7 @@ impl Shelf {
         let own = File::open(OWN_BINARY).and_then(Blob::of_reader).context("cannot read the launcher's binary")?.hash;
         let stored = Slots::read(layout).map(Option::unwrap_or_default).map_err(|error| error.to_string());
         let slots = stored.clone().unwrap_or_else(|error| {
-            super::log(&format!("{error}; running the installed binary"));
+            super::log(&format!("running the installed binary: {error}"));
             Slots::default()
         });
         Ok((Self { layout: layout.clone(), own, stored }, slots))
@@ -73,7 +73,7 @@ impl Shelf {
         match &self.stored {
             Ok(stored) if stored == slots => return Ok(()),
             Ok(_) => slots.write(&self.layout)?,
-            Err(error) => bail!("{error}; remove it and restart the agent"),
+            Err(error) => bail!("{error}"),
         }
         self.stored = Ok(slots.clone());
         if let Err(error) = self.collect(&slots.needed())

@@ -20,6 +20,7 @@ use super::action::Action;
 use super::places::Places;
 use crate::host::lock;
 use crate::layout::Layout;
+use crate::record::advise;
 use crate::resources::{self, Kind, Original};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -98,7 +99,10 @@ impl Ledger {
             if path.extension().is_none_or(|extension| extension != "json") {
                 continue;
             }
-            let Some(Record { key, needs, entry }) = Record::load(&path)? else { continue };
+            let Some(Record { key, needs, entry }) = Record::load(&path).map_err(|error| advise(error, "ledger"))?
+            else {
+                continue;
+            };
             match serde_json::from_value(entry) {
                 Ok(entry) => _ = contents.entries.insert(key, entry),
                 Err(_) => _ = contents.foreign.insert(key, needs),

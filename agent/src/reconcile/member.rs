@@ -7,7 +7,8 @@ use super::action::Action;
 use super::group::{Goal, Group};
 use super::ledger::{Entry, Ledger};
 use super::pass::Job;
-use crate::resources::{self, Detail, Kind, Machine};
+use crate::resources::reserve::Reserve;
+use crate::resources::{self, Detail, Kind, Machine, Original};
 
 pub struct Member<'a> {
     machine: &'a Machine,
@@ -75,11 +76,36 @@ impl<'a> Member<'a> {
     }
 
     pub fn save(&self) -> Result<()> {
+        self.machine.reserve.lend(|| self.record())
+    }
+
+    /// [`Self::save`], within a step that has the reserve already or must not have it.
+    fn record(&self) -> Result<()> {
         self.ledger.put(self.key, &self.entry)
     }
 
     /// Puts the goal on the machine. Until [`Self::commit`], [`Self::hold`] takes it back.
     pub fn advance(&mut self, sensitive: bool) -> Result<()> {
+        let reserve = &self.machine.reserve;
+        if reserve.is_rescuing() || self.wanted().is_none() {
+            reserve.lend(|| self.put_goal(sensitive, None))
+        } else {
+            self.put_goal(sensitive, Some(reserve))
+        }
+    }
+
+    /// What an undo would have to write.
+    fn replaced_size(&self, original: &Original) -> u64 {
+        match &self.entry.good {
+            // It is in the ledger and in the file for nft too.
+            Some(Resource::Firewall(spec)) => 4 * spec.ruleset.len() as u64,
+            Some(good) => good.content().map_or(0, |content| content.size),
+            None => original.size(),
+        }
+    }
+
+    /// With a `reserve`, nothing is changed before that has the room to undo it.
+    fn put_goal(&mut self, sensitive: bool, reserve: Option<&Reserve>) -> Result<()> {
         let Some(version) = self.wanted() else {
             return if self.is_kept_on_removal() { Ok(()) } else { self.restore() };
         };
@@ -94,7 +120,11 @@ impl<'a> Member<'a> {
             .remember_more(self.machine, &mut original)
             .and_then(|()| kind.compare(self.machine, Some(&original), Detail::Summary))
             .and_then(|difference| match difference {
-                Some(_) => kind.validate(self.machine, &original, sensitive).map(|()| difference),
+                Some(_) => {
+                    kind.validate(self.machine, &original, sensitive)?;
+                    reserve.map_or(Ok(()), |reserve| reserve.secure(self.key, self.replaced_size(&original)))?;
+                    Ok(difference)
+                }
                 None => Ok(None),
             })
             .inspect_err(|_| {
@@ -102,7 +132,8 @@ impl<'a> Member<'a> {
                     original.discard(&self.machine.layout);
                 }
             })?;
-        let has_news = self.entry.original.replace(original.clone()).as_ref() != Some(&original);
+        let has_news = self.ledger.get(self.key).original.as_ref() != Some(&original);
+        self.entry.original = Some(original.clone());
         self.entry.tried = Some(version.clone());
         let Some(difference) = differs else { return Ok(()) };
 
@@ -112,7 +143,7 @@ impl<'a> Member<'a> {
         }
         // With the original on record and nothing to follow, either version is safe to find after a crash.
         if has_news || !self.entry.owed.is_empty() {
-            self.save()?;
+            self.record()?;
         }
         self.to_activate = Some(version.clone());
         kind.apply(self.machine, &original)
@@ -136,13 +167,18 @@ impl<'a> Member<'a> {
             kind.forget_rest(self.machine, original);
         }
         let committed = Entry { original, good: self.wanted().cloned(), ..Entry::default() };
-        self.ledger.put(self.key, &committed)?;
+        self.machine.reserve.lend(|| self.ledger.put(self.key, &committed))?;
         self.entry = committed;
         Ok(())
     }
 
     /// Puts the last good version on the machine, or the original if there has been none.
     pub fn hold(&mut self) -> Result<()> {
+        let reserve = &self.machine.reserve;
+        reserve.lend(|| self.put_good())
+    }
+
+    fn put_good(&mut self) -> Result<()> {
         if self.is_sure {
             return Ok(());
         }
@@ -163,7 +199,7 @@ impl<'a> Member<'a> {
         // When this pass undoes its own change, it has already settled what is owed for that.
         if difference.triggers && !self.touched {
             self.owe(Action::all_of(kind));
-            self.save()?;
+            self.record()?;
         }
         kind.apply(self.machine, &original)?;
         if is_drift {
@@ -199,7 +235,7 @@ impl<'a> Member<'a> {
         if let Some(difference) = kind.compare_original(self.machine, &original, Detail::Summary)? {
             if difference.triggers && !self.touched {
                 self.owe(Action::all_of(kind));
-                self.save()?;
+                self.record()?;
             }
             self.touched = true;
         }

@@ -41,6 +41,7 @@ use crate::host::lock;
 use crate::host::nftables::Monitor;
 use crate::layout::Layout;
 use crate::resources::Machine;
+use crate::resources::reserve::Reserve;
 use crate::vrrp::Vrrp;
 
 /// Finds what inotify cannot see: a write through another hard link, a mapping or another machine, and a new mount.
@@ -142,6 +143,11 @@ pub async fn run(
     }
 }
 
+/// Fails if [`run`] would, for a record that cannot be read. No reconciler need be stopped for it.
+pub fn check_records(layout: &Layout) -> Result<()> {
+    Ledger::open(layout).and_then(|_| Files::check_record(layout))
+}
+
 impl Reconciler {
     async fn open(layout: Layout, blobs: Blobs, first: Target) -> Result<Self> {
         let (checks, vrrp) = (Checks::new(&layout), Vrrp::new(&layout));
@@ -149,7 +155,7 @@ impl Reconciler {
         let bench = spawn_blocking(move || -> Result<_> {
             let (ledger, files) = (Ledger::open(&layout)?, Files::open(&layout)?);
             Ok(Arc::new(Workbench {
-                machine: Machine { layout, blobs, files, wanted: Mutex::default() },
+                machine: Machine { reserve: Reserve::new(&layout), layout, blobs, files, wanted: Mutex::default() },
                 ledger,
                 watcher,
             }))
@@ -163,6 +169,7 @@ impl Reconciler {
 
     fn take(&mut self, mut target: Target) {
         self.schedule.is_hurried = target.mode == Mode::Rescue;
+        self.bench.machine.reserve.begin(target.mode == Mode::Rescue);
         if self.schedule.is_hurried {
             target.mode = Mode::Enforce;
         }

@@ -16,6 +16,7 @@ use super::order::BRIEFLY;
 use super::pass::{Attempt, Job, Report};
 use super::slot::Slot;
 use crate::resources::Stage;
+use crate::resources::reserve::is_for_want_of_room;
 
 /// Passes that run at once, not counting those that have turned out to be slow.
 const BRISK_PASSES: usize = 4;
@@ -23,6 +24,8 @@ const MAX_PASSES: usize = 64;
 const SLOW_AFTER: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const LAST_RETRY: Duration = Duration::from_secs(300);
+/// Whoever has made room on a disk is waiting to see the node recover.
+const LAST_RETRY_FOR_ROOM: Duration = Duration::from_secs(15);
 
 type Obstacle = (Option<(ResourceState, String)>, Option<Instant>);
 
@@ -241,7 +244,9 @@ impl Schedule {
         slot.again |= attempt == Attempt::Again && report.awaits_content;
         slot.awaits_content = report.awaits_content;
         slot.failures = if has_failed { slot.failures + 1 } else { 0 };
-        slot.retry_at = slot.failures.checked_sub(1).map(|n| now + (FIRST_RETRY * (1 << n.min(10))).min(LAST_RETRY));
+        let lacks_room = report.statuses.iter().filter_map(|status| status.message.as_deref()).any(is_for_want_of_room);
+        let longest = if lacks_room { LAST_RETRY_FOR_ROOM } else { LAST_RETRY };
+        slot.retry_at = slot.failures.checked_sub(1).map(|n| now + (FIRST_RETRY * (1 << n.min(10))).min(longest));
 
         let mut statuses = report.statuses;
         if !report.changed && report.repaired.is_empty() {

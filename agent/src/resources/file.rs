@@ -1,9 +1,10 @@
 //! A file with a given content, mode and owner.
 
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use muster_shared::blob::Blob;
 use muster_shared::desired::{FileSpec, OnRemove, Trigger};
 use nix::unistd::geteuid;
@@ -66,6 +67,14 @@ impl Kind for FileSpec {
         let stored = machine.blobs.path(self.content.hash);
         Candidate { path: self.path.as_path(), source: Source::Stored(&stored), attributes, sensitive }
             .validate(machine, validator)
+            .map_err(|error| {
+                // A copy that the disk has spoilt would be rejected for ever.
+                if File::open(&stored).and_then(Blob::of_reader).is_ok_and(|found| found != self.content) {
+                    machine.blobs.discard(self.content.hash);
+                    return anyhow!("the agent's copy of it is damaged, and is fetched again");
+                }
+                error
+            })
     }
 
     fn apply(&self, machine: &Machine, original: &Original) -> Result<()> {

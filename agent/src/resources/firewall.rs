@@ -88,22 +88,21 @@ impl Kind for FirewallSpec {
             return Ok(());
         }
         install()?;
-        let candidate = machine.files.staging()?.join("firewall.nft");
-        fs::write(&candidate, script(self)).context("cannot write the rules for their check")?;
-        let checked = nftables::check(&candidate).context("nftables refuses the rules, so nothing was changed");
-        let _ = fs::remove_file(candidate);
-        checked
+        with_script(self, machine, |script| {
+            nftables::check(script).context("nftables refuses the rules, so nothing was changed")
+        })
     }
 
     fn apply(&self, machine: &Machine, _: &Original) -> Result<()> {
-        for (path, shape, text) in files(self) {
-            machine.files.put(path.as_ref(), &shape, Source::Bytes(text.as_bytes()))?;
-        }
+        // The kernel goes first: this may be the undo of rules that have cut the node off, with `/etc` full.
         if of_kernel(self, machine)?.is_some() {
             install()?;
-            nftables::load(RULES.as_ref()).context("cannot load the firewall")?;
+            with_script(self, machine, |script| nftables::load(script).context("cannot load the firewall"))?;
             // The agent stops here: the next one does not know the table, and loads it again.
             Loaded::now(self)?.map_or(Ok(()), |loaded| loaded.write(&machine.layout))?;
+        }
+        for (path, shape, text) in files(self) {
+            machine.files.put(path.as_ref(), &shape, Source::Bytes(text.as_bytes()))?;
         }
         Ok(())
     }
@@ -126,6 +125,13 @@ impl Kind for FirewallSpec {
 /// Replaces the table, whether it is there or not.
 fn script(spec: &FirewallSpec) -> String {
     format!("# Written by Muster.\ntable inet {FIREWALL_TABLE}\ndelete table inet {FIREWALL_TABLE}\n{}", spec.ruleset)
+}
+
+fn with_script(spec: &FirewallSpec, machine: &Machine, run: fn(&Path) -> Result<()>) -> Result<()> {
+    let path = machine.files.staging()?.join("firewall.nft");
+    let result = fs::write(&path, script(spec)).context("cannot write the rules for nft").and_then(|()| run(&path));
+    let _ = fs::remove_file(path);
+    result
 }
 
 fn files(spec: &FirewallSpec) -> [(&'static str, Shape, String); 3] {

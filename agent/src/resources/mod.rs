@@ -8,6 +8,7 @@ mod hostname;
 mod keepalived;
 mod original;
 mod packages;
+pub mod reserve;
 mod service;
 mod sysctl;
 
@@ -30,6 +31,7 @@ pub struct Machine {
     pub layout: Layout,
     pub blobs: Blobs,
     pub files: Files,
+    pub reserve: reserve::Reserve,
     /// The resources of the latest target.
     pub wanted: Mutex<Arc<[Resource]>>,
 }

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
+use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use muster_shared::blob::Hash;
+use anyhow::{Context, Result, anyhow};
+use muster_shared::blob::{Blob, Hash};
 use muster_shared::durable;
 use serde::{Deserialize, Serialize};
 
 use super::{Detail, Difference, Machine};
-use crate::host::files::Found;
+use crate::host::files::{self, Found};
 use crate::host::shape::{self, Attributes, Shape, Source};
 use crate::layout::Layout;
+use crate::record::set_aside;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Original {
@@ -46,16 +48,22 @@ impl Original {
             Found::Symlink { target, uid, gid } => saved.shape = Shape::Symlink { target, uid, gid },
             Found::File(file, metadata) => {
                 let copy_path = saved.copy_path(&machine.layout);
+                let draft = copy_path.with_added_extension("new");
                 let keep = || {
                     DirBuilder::new().recursive(true).mode(0o700).create(machine.layout.state("originals"))?;
-                    let copy = File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy_path)?;
+                    let copy = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
                     let content = shape::copy(&file, &copy)?;
                     copy.sync_all()?;
-                    // Power fails here: no ledger entry names the copy yet, and the next attempt overwrites it.
+                    // If its ledger entry was lost, an earlier copy is the only one of the true original.
+                    if File::open(&copy_path).and_then(Blob::of_reader).is_ok_and(|earlier| earlier != content) {
+                        set_aside(&copy_path)?;
+                    }
+                    fs::rename(&draft, &copy_path)?;
+                    // Power fails here: no ledger entry names the copy yet, and the next attempt replaces it.
                     durable::sync_parent(&copy_path).map(|()| content)
                 };
                 let content = keep()
-                    .inspect_err(|_| _ = fs::remove_file(&copy_path))
+                    .inspect_err(|_| _ = fs::remove_file(&draft))
                     .with_context(|| format!("cannot keep a copy of {}", path.display()))?;
                 saved.shape = Shape::File { content, attributes: Attributes::of(&file, &metadata) };
             }
@@ -91,7 +99,21 @@ impl Original {
 
     pub fn restore_file(&self, machine: &Machine, path: &Path) -> Result<()> {
         let Some(saved) = self.files.get(path) else { return Ok(()) };
-        machine.files.put(path, &saved.shape, Source::Stored(&saved.copy_path(&machine.layout)))
+        let copy = saved.copy_path(&machine.layout);
+        machine.files.put(path, &saved.shape, Source::Stored(&copy)).map_err(|error| {
+            let is_lost = matches!(saved.shape, Shape::File { .. })
+                && (files::kind_of(&error) == Some(ErrorKind::InvalidData) || !copy.exists());
+            let step = "restore it from a backup, or apply the file again with on_remove = \"keep\" and then drop it";
+            if is_lost { anyhow!("{error:#}; that original is {}: {step}", copy.display()) } else { error }
+        })
+    }
+
+    /// Of all the files' contents.
+    pub fn size(&self) -> u64 {
+        self.files
+            .values()
+            .map(|saved| if let Shape::File { content, .. } = saved.shape { content.size } else { 0 })
+            .sum()
     }
 
     /// Deletes the copies. No ledger entry may name them any more.

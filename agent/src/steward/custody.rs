@@ -48,9 +48,7 @@ impl Custody {
     }
 
     fn read(&mut self) -> Result<()> {
-        let read = Mandate::read(&self.layout);
-        self.mandate =
-            read.map_err(|error| anyhow::anyhow!("{error}; move it away, and the state is fetched again"))?;
+        self.mandate = Mandate::read(&self.layout)?;
         self.unreadable = false;
         Ok(())
     }

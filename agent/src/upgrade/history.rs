@@ -54,6 +54,11 @@ impl History {
         }
     }
 
+    /// The fallback says nothing about the release.
+    pub fn excuse(&mut self, fallback: &Fallback) {
+        self.judged = Some(fallback.clone());
+    }
+
     /// `link_took` is how long this agent needed to connect, if it did. Says whether the release is branded.
     pub fn judge(&mut self, fallback: &Fallback, link_took: Option<Duration>) -> bool {
         self.judged = Some(fallback.clone());

@@ -24,11 +24,14 @@ use crate::launcher::contract::{Blame, Request, Standing};
 use crate::layout::Layout;
 use crate::link::backoff::Backoff;
 use crate::link::{self, LinkState, Reports};
+use crate::reconcile;
 use crate::record::Record;
+use crate::steward::Mandate;
 
 /// After a fallback that proved nothing, the coordinator gets this long to hear of it and to want something else.
 const REST_AFTER_OUTAGE: Duration = Duration::from_secs(3);
 const REST_AFTER_MACHINE_FAULT: Duration = Duration::from_secs(30);
+const HINDRANCE_CHECK: Duration = Duration::from_secs(5);
 /// A change that never settles must not bar the release that would mend it. Its trial is on disk, and goes on.
 const LONGEST_WAIT_TO_SETTLE: Duration = Duration::from_secs(900);
 
@@ -47,9 +50,19 @@ pub struct Upgrader<'a> {
     tether: &'a Tether,
     standing: Standing,
     history: History,
+    /// A candidate has failed on a machine on which none could have worked.
+    is_hampered: bool,
     wishes: watch::Receiver<Wish>,
     link: watch::Receiver<LinkState>,
     reports: watch::Sender<Reports>,
+}
+
+/// What is wrong with this machine that would make any candidate give way.
+fn hindrance(layout: &Layout) -> Option<String> {
+    let sound = (Mandate::read(layout).map_err(anyhow::Error::from))
+        .and_then(|_| reconcile::check_records(layout))
+        .and_then(|()| link::transfer::ensure_room(&layout.state(""), 0));
+    sound.err().map(|error| one_line(&format!("{error:#}")))
 }
 
 impl<'a> Upgrader<'a> {
@@ -63,14 +76,21 @@ impl<'a> Upgrader<'a> {
         reports: watch::Sender<Reports>,
     ) -> Self {
         // At worst, a release that failed is tried once more.
-        let history =
-            History::read(&layout).inspect_err(|error| tracing::warn!("{error}")).ok().flatten().unwrap_or_default();
-        let mut upgrader = Self { layout, stamp, tether, standing, history, wishes, link, reports };
-        if let Some(fallback) = upgrader.standing.fallback.clone().filter(|last| last.blame == Blame::Binary)
-            && !upgrader.history.has_judged(&fallback)
-        {
-            upgrader.history.judge(&fallback, None);
-            upgrader.save();
+        let history = History::read_or_default(&layout);
+        let mut upgrader = Self { layout, stamp, tether, standing, history, is_hampered: false, wishes, link, reports };
+        if let Some(fallback) = upgrader.standing.fallback.clone().filter(|last| !upgrader.history.has_judged(last)) {
+            // The verdict on an earlier attempt was lost, as on a full disk, and this is no time to reach one.
+            let is_stale = fallback.slot.binary == upgrader.standing.binary
+                || (fallback.blame == Blame::BinaryOrLink && !upgrader.standing.has_just_fallen_back);
+            upgrader.is_hampered =
+                !is_stale && fallback.blame == Blame::Binary && hindrance(&upgrader.layout).is_some();
+            if is_stale || upgrader.is_hampered {
+                upgrader.history.excuse(&fallback);
+                upgrader.save();
+            } else if fallback.blame == Blame::Binary {
+                upgrader.history.judge(&fallback, None);
+                upgrader.save();
+            }
         }
         upgrader.report(None, None);
         upgrader
@@ -82,6 +102,7 @@ impl<'a> Upgrader<'a> {
             self.prove().await?;
         }
         self.weigh_fallback().await;
+        self.outwait_hindrance().await;
         let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30));
         loop {
             let mut wishes = self.wishes.clone();
@@ -129,7 +150,7 @@ impl<'a> Upgrader<'a> {
         });
     }
 
-    /// On a full disk the verdict holds from memory, and is reached again from the launcher's record after a restart.
+    /// On a full disk the verdict holds from memory. After a restart, at worst, the release is tried once more.
     fn save(&self) {
         if let Err(error) = self.history.write(&self.layout) {
             tracing::warn!("{error}");
@@ -169,6 +190,22 @@ impl<'a> Upgrader<'a> {
             let release = wishes.borrow().release.clone();
             let rest = if fallback.blame == Blame::Machine { REST_AFTER_MACHINE_FAULT } else { REST_AFTER_OUTAGE };
             let _ = timeout(rest, wishes.wait_for(|wish| wish.release != release)).await;
+        }
+    }
+
+    /// Another release ends the wait too: it may be one that reads what this one cannot.
+    async fn outwait_hindrance(&mut self) {
+        let release = self.wishes.borrow().release.clone();
+        while self.is_hampered
+            && let Some(hindrance) = hindrance(&self.layout)
+        {
+            let commit = self.stamp.commit.short();
+            self.report(
+                None,
+                Some(format!("went back to agent {commit}, and upgrades once this is mended: {hindrance}")),
+            );
+            let replaced = self.wishes.wait_for(|wish| release.is_some() && wish.release != release);
+            self.is_hampered = timeout(HINDRANCE_CHECK, replaced).await.is_err();
         }
     }
 
