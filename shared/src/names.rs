@@ -18,9 +18,15 @@ pub struct BadName {
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $kind:literal, $check:path) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $type(String);
+        pub struct $type(std::sync::Arc<str>);
+
+        impl Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.0)
+            }
+        }
 
         impl $type {
             pub fn as_str(&self) -> &str {
@@ -33,7 +39,7 @@ macro_rules! name {
 
             fn try_from(given: String) -> Result<Self, BadName> {
                 match $check(&given) {
-                    Ok(()) => Ok(Self(given)),
+                    Ok(()) => Ok(Self(given.into())),
                     Err(rule) => Err(BadName { kind: $kind, given: given.chars().take(200).collect(), rule }),
                 }
             }
@@ -174,7 +180,7 @@ fn check_endpoint(text: &str) -> Verdict {
 
 impl NodeId {
     pub fn from_bytes(bytes: [u8; 6]) -> Self {
-        Self(crate::text::hex(&bytes))
+        Self(crate::text::hex(&bytes).into())
     }
 }
 
@@ -193,7 +199,7 @@ impl Commit {
     pub fn short(&self) -> String {
         match self.git_hash() {
             Some(hash) => format!("{}{}", &hash[..7], &self.0[hash.len()..]),
-            None => self.0.clone(),
+            None => self.0.to_string(),
         }
     }
 
@@ -222,7 +228,7 @@ impl Unit {
 
 impl NodePath {
     pub fn as_path(&self) -> &Path {
-        Path::new(&self.0)
+        Path::new(self.as_str())
     }
 }
 

@@ -1,9 +1,9 @@
 //! Many nodes, run by `fleet-simulator`, with their hosts in memory.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
 
-use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::build::built;
@@ -40,14 +40,20 @@ impl SimulatedFleet {
         fleet
     }
 
+    /// The nodes of each process.
+    pub fn shares(count: usize) -> impl Iterator<Item = Range<usize>> {
+        (0..count).step_by(MOST_IN_A_PROCESS).map(move |first| first..count.min(first + MOST_IN_A_PROCESS))
+    }
+
     /// Kills the nodes, and starts them again with their identities and files.
     pub fn restart(&mut self, depth: Depth) {
         self.processes.clear();
-        for first in (0..self.count).step_by(MOST_IN_A_PROCESS) {
+        std::fs::write(self.hosts.path().join("log"), "").unwrap();
+        for share in Self::shares(self.count) {
             let mut command = Command::new(built("fleet-simulator"));
             command.arg(if matches!(depth, Depth::Whole) { "whole" } else { "links" });
             command.arg(&self.agent).arg(self.hosts.path()).env("MUSTER_JOIN", &self.token);
-            command.args([first, MOST_IN_A_PROCESS.min(self.count - first)].map(|number| number.to_string()));
+            command.args([share.start, share.len()].map(|number| number.to_string()));
             self.processes.push(Process::spawn(&mut command, &self.hosts.path().join("log")));
         }
     }
@@ -65,10 +71,6 @@ impl SimulatedFleet {
         (0..self.count)
             .filter(|number| std::fs::read_to_string(file(*number)).is_ok_and(|read| read == content))
             .count()
-    }
-
-    pub fn pids(&self) -> Vec<Pid> {
-        self.processes.iter().map(Process::pid).collect()
     }
 }
 

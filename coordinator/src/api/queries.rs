@@ -9,11 +9,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::views::*;
 use super::{Answer, Shared, show};
-use crate::engine::Refusal;
+use crate::engine::{Engine, Refusal};
 use crate::world::Event;
 
 /// How long a request that waits for news is held.
 const LONG_POLL: Duration = Duration::from_secs(20);
+const PAUSE_FOR_A_NODE: Duration = Duration::from_micros(30);
 
 pub async fn status(State(daemon): Shared) -> Answer<StatusView> {
     let coordinator = CoordinatorView {
@@ -81,7 +82,20 @@ pub async fn progress(
     Query(query): Query<ProgressQuery>,
 ) -> Answer<Progress> {
     let mut versions = daemon.engine.version();
-    let _ = tokio::time::timeout(LONG_POLL, versions.wait_for(|version| Some(*version) != query.after)).await;
+    let asked = Instant::now();
+    let _ = timeout_at(asked + LONG_POLL, versions.wait_for(|version| Some(*version) != query.after)).await;
+    // An answer takes a look at every node. So a large fleet's comes when the rollout ends, or else after a pause.
+    let look = move |engine: &Engine, _| {
+        let is_open = engine.world.rollouts.get(&number).is_some_and(|rollout| rollout.state.is_open());
+        (is_open, PAUSE_FOR_A_NODE * engine.world.nodes.len() as u32)
+    };
+    let (was_open, pause) = daemon.engine.read(look).await?;
+    while query.after.is_some() && (!was_open || daemon.engine.read(look).await?.0) {
+        if Instant::now() >= asked + pause || !matches!(timeout_at(asked + pause, versions.changed()).await, Ok(Ok(())))
+        {
+            break;
+        }
+    }
     let progress = daemon.engine.read(move |engine, _| {
         let version = *versions.borrow();
         show::progress(engine, engine.world.revisions.get(&number)?, version, query.all)

@@ -34,16 +34,12 @@ pub async fn wait(client: &Client, revision: u64, manner: &Manner, quiet: bool) 
     let mut display = Display::new(quiet);
     let mut version = None;
     let progress = loop {
-        let asked = Instant::now();
         match timeout_at(deadline, ask(version, false)).await {
             Err(_) => break tokio::time::timeout(Duration::from_secs(10), ask(None, true)).await??,
             Ok(Ok(progress)) => match waiting_for(&progress, manner.wait) {
                 Some(reason) => {
                     display.show(&progress, &reason);
                     version = Some(progress.version);
-                    // Each answer costs the coordinator a look at every node, so a large fleet is asked less often.
-                    sleep(Duration::from_micros(20 * progress.nodes.total as u64).saturating_sub(asked.elapsed()))
-                        .await;
                 }
                 None if progress.attention.is_empty() => break progress,
                 None => match ask(None, true).await? {

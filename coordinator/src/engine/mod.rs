@@ -46,6 +46,7 @@ pub use showing::Shown;
 use crate::plan::change::Change;
 use crate::plan::naming::Register;
 use crate::plan::render::{Member, Rendered, Renderer};
+use crate::plan::vigil::Vigil;
 use crate::plan::wait::Wait;
 use crate::store::vault::Vault;
 use crate::world::{Expected, Node, Now, Revision, RolloutState, World};
@@ -106,6 +107,9 @@ pub struct Engine {
     vault: Arc<Vault>,
     /// What the rollout is waiting for.
     pub wait: Option<Wait>,
+    vigil: Option<Vigil>,
+    /// The nodes that have reported or changed since the rollout was last looked at.
+    stirred: BTreeSet<NodeId>,
     register: Register,
     renderer: Renderer,
     /// The desired state of each managed node.
@@ -123,6 +127,7 @@ pub struct Engine {
     /// A VRRP instance has changed since the troubles were last looked at.
     vrrp_moved: bool,
     machines_due: Option<Duration>,
+    machines_tended: Duration,
     /// The nodes that have not called since the start have been marked offline.
     grace_over: bool,
     generations: u64,
@@ -153,6 +158,8 @@ impl Engine {
             ca,
             vault,
             wait: None,
+            vigil: None,
+            stirred: BTreeSet::new(),
             register: Register::of(world.nodes.values()),
             renderer,
             outputs: BTreeMap::new(),
@@ -165,6 +172,7 @@ impl Engine {
             vip_troubles: BTreeMap::new(),
             vrrp_moved: false,
             machines_due: Some(Duration::ZERO),
+            machines_tended: Duration::ZERO,
             grace_over: false,
             generations: world.control.starts << 32,
             renewals: Default::default(),
@@ -188,6 +196,7 @@ impl Engine {
         self.world.seen.vacated.retain(|_, until| *until > now.up);
         let rollout = loop {
             if self.machines_due.is_some_and(|due| due <= now.up) {
+                self.machines_tended = now.up;
                 self.tend_machines(now);
             }
             self.spread_changes(now);
@@ -215,8 +224,10 @@ impl Engine {
         std::mem::take(&mut self.effects)
     }
 
+    /// A review looks at every node, so a large fleet's reviews lie some way apart.
     fn review_machines(&mut self) {
-        self.machines_due = Some(Duration::ZERO);
+        let soonest = self.machines_tended + Duration::from_millis(10) * (self.world.nodes.len() / 1000) as u32;
+        self.machines_due = Some(self.machines_due.map_or(soonest, |due| due.min(soonest)));
     }
 
     /// The only way in which a node's record changes, so that all that derives from it follows.
@@ -230,12 +241,14 @@ impl Engine {
             old.key.and_then(|key| self.world.seen.by_key.remove(&key));
         }
         self.world.seen.index(old, new.as_ref());
-        let inputs = |node: &Node| (Member::of(node), node.revision, node.is_managed(), node.build.clone());
-        if old.map(inputs) != new.as_ref().map(inputs) {
+        self.stirred.insert(id.clone());
+        let pools = self.renderer.observe(id, new.as_ref());
+        let inputs = |node: &Node| (node.revision, node.is_managed(), node.build.clone());
+        if !pools.is_empty() || old.map(inputs) != new.as_ref().map(inputs) {
             self.stale.insert(id.clone());
         }
-        for pool in self.renderer.observe(id, new.as_ref()) {
-            self.stale.append(&mut self.readers.remove(&pool).unwrap_or_default());
+        for pool in pools {
+            self.stale.extend(self.readers.remove(&pool).unwrap_or_default());
         }
         match new {
             Some(node) => {
@@ -278,6 +291,7 @@ impl Engine {
     fn refresh(&mut self, now: Now) {
         while let Some(id) = self.stale.pop_first() {
             self.changes.remove(&id);
+            self.stirred.insert(id.clone());
             let Some(node) = self.world.nodes.get(&id).filter(|node| node.is_managed()) else {
                 self.outputs.remove(&id);
                 continue;

@@ -110,17 +110,16 @@ impl Engine {
         let with_peers = with_peers && own_config(sent) == own_config(wanted);
         let mut keys: BTreeSet<_> = change::differences(&sent.resources, &wanted.resources).into_keys().collect();
         keys.retain(|key| {
-            [Resource::BALANCER_KEY, Resource::DRAIN_KEY].contains(&key.as_str())
-                || (with_peers && (key == Resource::KEEPALIVED_KEY || key.starts_with("vip:")))
+            change::steers_backends(key) || (with_peers && (key == Resource::KEEPALIVED_KEY || key.starts_with("vip:")))
         });
         if keys.is_empty() {
             return;
         }
         let instances = if with_peers { &wanted.traffic } else { &sent.traffic }.instances.clone();
         let traffic = Arc::new(Traffic { instances, ..(*wanted.traffic).clone() });
-        let mut resources: Vec<_> =
-            sent.resources.iter().filter(|resource| !keys.contains(&resource.key())).cloned().collect();
-        resources.extend(wanted.resources.iter().filter(|resource| keys.contains(&resource.key())).cloned());
+        let mut resources = sent.resources.clone();
+        resources.0.retain(|resource| !keys.contains(&resource.key));
+        resources.0.extend(wanted.resources.0.iter().filter(|resource| keys.contains(&resource.key)).cloned());
         let state = Arc::new(Rendered { traffic, resources, ..sent.clone() });
         self.assign(id, &state, now);
         self.queue.entry(id.clone()).and_modify(|queued| queued.sent = Some(state));

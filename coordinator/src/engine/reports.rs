@@ -205,6 +205,9 @@ impl Engine {
             return;
         };
         let Some(node) = self.world.nodes.get(id) else { return };
+        if !matches!(report, Report::Sample(_)) {
+            self.stirred.insert(id.clone());
+        }
         match report.masked(&self.world.seen.mask) {
             Report::Sample(sample) => presence.sample = Some(sample),
             Report::Upgrade(upgrade) => presence.upgrade = upgrade,

@@ -136,18 +136,16 @@ impl Engine {
     }
 
     fn check_protection(&self, reshaped: &BTreeMap<NodeId, Node>, fleet: &Fleet) -> Result<(), Refusal> {
+        let outgoing =
+            self.world.nodes.values().rev().filter_map(|node| Some((&node.pool, node.upkeep.replacement.as_ref()?)));
+        let outgoing: BTreeMap<_, _> = outgoing.collect();
         let is_protected = |node: &Node| {
             let pool = fleet.pools.get(&node.pool).or_else(|| self.world.fleet()?.pools.get(&node.pool));
 
             // The successor of a replacement that is called off has never had a place of its own.
-            let outgoing = self
-                .world
-                .nodes
-                .values()
-                .filter(|other| other.pool == node.pool)
-                .find_map(|other| other.upkeep.replacement.as_ref());
-            let is_successor =
-                outgoing.is_some_and(|replacement| !replacement.by_name && node.serial > replacement.after_serial);
+            let is_successor = outgoing
+                .get(&node.pool)
+                .is_some_and(|replacement| !replacement.by_name && node.serial > replacement.after_serial);
             node.key.is_some()
                 && !self.world.is_singled_out(node)
                 && !is_successor

@@ -9,19 +9,31 @@ use muster_shared::text;
 
 use super::{Engine, Refusal};
 use crate::plan::rollout::{self, Decision};
+use crate::plan::vigil::Vigil;
+use crate::plan::wait::Wait;
 use crate::plan::wave::{class_of, lane_of};
 use crate::world::{Author, DrainCause, EventKind, Now, RolloutState, Traveller, Wave};
 
 impl Engine {
     /// Takes one step, or says when the next may be possible.
     pub(super) fn advance(&mut self, now: Now) -> ControlFlow<Option<Duration>> {
-        self.wait = None;
-        match rollout::decide(&self.world, &self.changes, now) {
-            Decision::Idle => return ControlFlow::Break(None),
-            Decision::Wait(wait, wake) => {
-                self.wait = Some(wait);
-                return ControlFlow::Break(wake.filter(|wake| *wake > now.up));
+        let stirred = std::mem::take(&mut self.stirred);
+        if let Some(vigil) = &mut self.vigil
+            && vigil.holds(&self.world, &self.changes, &stirred, now)
+        {
+            // The tests on fake time thus show that no decision is put off.
+            #[cfg(test)]
+            match rollout::decide(&self.world, &self.changes, now) {
+                Decision::Idle | Decision::Wait(..) => {}
+                missed => panic!("{missed:?} was put off, while waiting for {:?}", vigil.wait),
             }
+            self.wait.clone_from(&vigil.wait);
+            return ControlFlow::Break(Some(vigil.until));
+        }
+        (self.wait, self.vigil) = (None, None);
+        match rollout::decide(&self.world, &self.changes, now) {
+            Decision::Idle => return self.keep_vigil(None, None, now),
+            Decision::Wait(wait, wake) => return self.keep_vigil(Some(wait), wake.filter(|wake| *wake > now.up), now),
             Decision::Relabel(nodes) => nodes.iter().for_each(|id| self.move_to_goal(id, now)),
             Decision::Board(wave) => {
                 let draining = wave.members.iter().filter(|(_, traveller)| traveller.drains);
@@ -37,6 +49,12 @@ impl Engine {
             Decision::Finish => self.finish(now),
         }
         ControlFlow::Continue(())
+    }
+
+    fn keep_vigil(&mut self, wait: Option<Wait>, wake: Option<Duration>, now: Now) -> ControlFlow<Option<Duration>> {
+        self.vigil = Some(Vigil::begin(&self.world, wait.clone(), wake, now));
+        self.wait = wait;
+        ControlFlow::Break(wake)
     }
 
     fn move_to_goal(&mut self, id: &NodeId, now: Now) {

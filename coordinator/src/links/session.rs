@@ -213,5 +213,5 @@ fn desired(header: Header, state: &Rendered, has: &HashSet<Hash>, blobs: &Blobs)
         let content = state.contents.get(&blob.hash).map(|bytes| bytes.to_vec()).or_else(|| blobs.read(blob.hash).ok());
         inline.extend(content.map(|content| (blob.hash, content)));
     }
-    Desired { header, agent: state.agent.clone(), resources: state.resources.clone(), inline }
+    Desired { header, agent: state.agent.clone(), resources: state.resources.to_vec(), inline }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_shared::desired::{Resource, ResourceKey, Trigger};
 
 use super::render::Rendered;
+use super::resources::{Prepared, Resources};
 use crate::world::Build;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -27,13 +28,21 @@ pub struct Change {
 /// A resource before and after. They are never equal.
 pub type Difference<'a> = (Option<&'a Resource>, Option<&'a Resource>);
 
-pub fn differences<'a>(old: &'a [Resource], new: &'a [Resource]) -> BTreeMap<ResourceKey, Difference<'a>> {
-    let mut pairs: BTreeMap<_, Difference<'a>> = old.iter().map(|old| (old.key(), (Some(old), None))).collect();
-    for resource in new {
-        pairs.entry(resource.key()).or_default().1 = Some(resource);
+pub fn differences<'a>(
+    Resources(old): &'a Resources,
+    Resources(new): &'a Resources,
+) -> BTreeMap<ResourceKey, Difference<'a>> {
+    // Most resources are the same, and have kept their place from one end or the other.
+    let same_tail = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
+    let (old, new) = (&old[..old.len() - same_tail], &new[..new.len() - same_tail]);
+    let mut pairs: BTreeMap<&ResourceKey, (Option<&Prepared>, Option<&Prepared>)> = BTreeMap::new();
+    for place in (0..old.len().max(new.len())).filter(|place| old.get(*place) != new.get(*place)) {
+        old.get(place).into_iter().for_each(|old| pairs.entry(&old.key).or_default().0 = Some(old));
+        new.get(place).into_iter().for_each(|new| pairs.entry(&new.key).or_default().1 = Some(new));
     }
-    pairs.retain(|_, (old, new)| old != new);
-    pairs
+    let resource = |side: Option<&'a Prepared>| side.map(|prepared| &prepared.resource);
+    let differing = pairs.into_iter().filter(|(_, (old, new))| old != new);
+    differing.map(|(key, (old, new))| (key.clone(), (resource(old), resource(new)))).collect()
 }
 
 /// Whether the node would fetch and try another agent.
@@ -43,14 +52,20 @@ pub fn upgrades(old: &Rendered, new: &Rendered, build: &Build) -> bool {
     attempt(old) != attempt(new) && !wanted.is_met_by(&build.commit, build.binary)
 }
 
+/// Whether this resource only says which backends get connections.
+pub fn steers_backends(key: &str) -> bool {
+    [Resource::BALANCER_KEY, Resource::DRAIN_KEY].contains(&key)
+}
+
 impl Change {
     pub fn between(old: &Rendered, new: &Rendered, build: &Build) -> Self {
+        let none = Resources::default();
         let differences = match (old.enforce, new.enforce) {
             (_, false) => BTreeMap::new(),
             (true, true) => differences(&old.resources, &new.resources),
             // Nothing of the old state was ever applied.
             (false, true) => {
-                differences(&old.resources, &[]).into_iter().chain(differences(&[], &new.resources)).collect()
+                differences(&old.resources, &none).into_iter().chain(differences(&none, &new.resources)).collect()
             }
         };
         let touched = || differences.values().flat_map(|(old, new)| [old, new]).flatten();
@@ -58,35 +73,63 @@ impl Change {
         // The roster brings that in, once the holder is on the revision. So getting there takes a wave.
         let changes_dialect =
             old.traffic.wanted.iter().any(|(vip, was)| new.traffic.wanted.get(vip).is_some_and(|is| is != was));
+        let triggers = || {
+            touched().flat_map(|resource| if let Resource::File(file) = resource { &file.triggers[..] } else { &[] })
+        };
+        let is_plain_file = |resource: &&Resource| matches!(resource, Resource::File(file) if file.triggers.is_empty());
+        let plain_files = differences.iter().filter(|(_, (old, new))| old.iter().chain(new).all(is_plain_file));
+        let stops_unit = differences.values().any(super::host::restarts);
+        let interrupts = |resource: &&Resource| match resource {
+            Resource::File(file) => !file.triggers.is_empty(),
+            Resource::Held { .. } => false,
+            other => other.is_kept_on_machine(),
+        };
+        let dialect_key = changes_dialect.then(|| Resource::KEEPALIVED_KEY.to_owned());
         Self {
             upgrades,
-            interrupts: changes_dialect || touched().any(|resource| match resource {
-                Resource::File(file) => !file.triggers.is_empty(),
-                Resource::Held { .. } => false,
-                other => other.is_kept_on_machine(),
-            }),
-            restarts: differences.values().any(super::host::restarts) || touched().any(|resource| {
-                matches!(resource, Resource::File(file) if file.triggers.iter().any(|t| !matches!(t, Trigger::Reload(_))))
-            }),
-            stops_service: differences.values().any(super::host::restarts)
-                || touched().any(|resource| matches!(resource, Resource::File(file) if file.triggers.iter().any(|t| matches!(t, Trigger::Restart(_))))),
+            interrupts: changes_dialect || touched().any(interrupts),
+            restarts: stops_unit || triggers().any(|trigger| !matches!(trigger, Trigger::Reload(_))),
+            stops_service: stops_unit || triggers().any(|trigger| matches!(trigger, Trigger::Restart(_))),
             can_be_watched: upgrades
                 || touched().any(|resource| matches!(resource, Resource::Keepalived(_) | Resource::Balancer(_)))
                 || new.resources.iter().any(|resource| matches!(resource, Resource::Check(_))),
-            keys: differences.keys().cloned().chain(changes_dialect.then(|| Resource::KEEPALIVED_KEY.to_owned())).collect(),
-plain_files: differences.iter().filter(|(_, (old, new))| old.iter().chain(new).all(|side| matches!(side, Resource::File(file) if file.triggers.is_empty()))).map(|(key, _)| key.clone()).collect(),
+            keys: differences.keys().cloned().chain(dialect_key).collect(),
+            plain_files: plain_files.map(|(key, _)| key.clone()).collect(),
         }
     }
 
     /// It only says where connections go, and breaks none.
     pub fn only_steers(&self) -> bool {
-        let steers = |key: &ResourceKey| {
-            [Resource::BALANCER_KEY, Resource::DRAIN_KEY].contains(&key.as_str()) || key.starts_with("vip:")
-        };
-        !self.upgrades && self.keys.difference(&self.plain_files).all(steers)
+        !self.upgrades
+            && self.keys.difference(&self.plain_files).all(|key| steers_backends(key) || key.starts_with("vip:"))
     }
 
     pub fn is_nothing(&self) -> bool {
         self.keys.is_empty() && !self.upgrades
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn resources() -> impl Strategy<Value = Vec<(u8, u8)>> {
+        proptest::collection::btree_map(0..6u8, 0..2u8, 0..6).prop_map(Vec::from_iter).prop_shuffle()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn differences_are_by_key_whatever_the_order(old in resources(), new in resources()) {
+            let prepare = |all: &[(u8, u8)]| {
+                let held = |(key, reason): &(u8, u8)| Resource::Held { key: key.to_string(), reason: reason.to_string() };
+                Resources(all.iter().map(held).map(Prepared::new).collect())
+            };
+            let lone = old.iter().filter(|one| !new.contains(one)).chain(new.iter().filter(|one| !old.contains(one)));
+            let expected: BTreeSet<_> = lone.map(|(key, _)| key.to_string()).collect();
+            prop_assert_eq!(differences(&prepare(&old), &prepare(&new)).into_keys().collect::<BTreeSet<_>>(), expected);
+        }
     }
 }

@@ -4,11 +4,12 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use muster_shared::blob::{Blob, Hash};
-use muster_shared::desired::FileSpec;
+use muster_shared::desired::{FileSpec, Resource};
 use muster_shared::exports::Record;
 use muster_shared::wire::MAX_RESOURCES;
 
 use super::exports::{Found, Index, LeftOut};
+use super::resources::Prepared;
 use crate::fleet::{Collect, Fleet};
 
 const MOST_FILES: usize = 10_000;
@@ -19,7 +20,7 @@ const RESERVED: usize = 2000;
 
 #[derive(Debug)]
 pub struct Collected {
-    pub files: Vec<(FileSpec, Arc<[u8]>)>,
+    pub files: Vec<(Arc<Prepared>, Arc<[u8]>)>,
     pub left_out: Arc<[LeftOut]>,
 }
 
@@ -29,7 +30,10 @@ pub fn collect(entry: &Collect, fleet: &Fleet, exports: &Index) -> Collected {
     let files = found.iter().filter_map(|found| {
         let (name, value) = (file_name(found.publisher.name.as_str(), found.record()), found.record().value.as_bytes());
         let path = format!("{}/{name}{}", entry.like.path, entry.suffix).parse().ok()?;
-        Some((FileSpec { path, content: Blob::of(value), ..entry.like.clone() }, value.into()))
+        Some((
+            Prepared::new(Resource::File(FileSpec { path, content: Blob::of(value), ..entry.like.clone() })),
+            value.into(),
+        ))
     });
     let why = format!("{} is full, and this node has the most in it", entry.like.path);
     Collected {

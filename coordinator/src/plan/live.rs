@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use muster_shared::desired::{Resource, ResourceKey};
+use muster_shared::desired::{KeepalivedSpec, Resource, ResourceKey};
 
 use super::change::{Difference, differences};
 use super::render::Rendered;
+use super::resources::Prepared;
 use crate::fleet::Fleet;
 
 /// What a change sets off, in words: "reload nginx.service".
@@ -40,7 +41,7 @@ fn disturbed(difference: &Difference<'_>) -> Option<Service> {
 /// The services that going from one state to the other disturbs, each with the keys that do so.
 pub fn services(old: &Rendered, new: &Rendered) -> BTreeMap<Service, BTreeSet<ResourceKey>> {
     let mut services = BTreeMap::<_, BTreeSet<_>>::new();
-    if old.resources.iter().chain(&new.resources).any(|resource| service_of(resource).is_some()) {
+    if old.resources.iter().chain(new.resources.iter()).any(|resource| service_of(resource).is_some()) {
         for (key, difference) in differences(&old.resources, &new.resources) {
             if let Some(service) = disturbed(&difference) {
                 services.entry(service).or_default().insert(key);
@@ -53,21 +54,21 @@ pub fn services(old: &Rendered, new: &Rendered) -> BTreeMap<Service, BTreeSet<Re
 /// `onto`, with these keys as they are in `from`.
 pub fn graft(onto: &Rendered, from: &Rendered, keys: &BTreeSet<ResourceKey>) -> Rendered {
     let mut grafted = onto.clone();
-    let mut own: BTreeMap<_, _> = grafted.resources.drain(..).map(|resource| (resource.key(), resource)).collect();
+    let mut own: BTreeMap<_, _> = grafted.resources.0.drain(..).map(|own| (own.key.clone(), own)).collect();
     let mut theirs: HashMap<_, _> = own.extract_if(.., |key, _| keys.contains(key)).collect();
     // In the order of `from`, so that a state in which all changes are undone is the old state, digest and all.
-    for resource in &from.resources {
-        let key = resource.key();
-        grafted.resources.extend(match (theirs.remove(&key), resource) {
-            _ if !keys.contains(&key) => own.remove(&key),
-            (Some(Resource::Keepalived(mut spec)), Resource::Keepalived(other)) => {
-                (spec.content, spec.sensitive) = (other.content, spec.sensitive || other.sensitive);
-                Some(Resource::Keepalived(spec))
+    for prepared in &from.resources.0 {
+        let replaced = theirs.remove(&prepared.key);
+        grafted.resources.0.extend(match (replaced.as_ref().map(|replaced| &replaced.resource), &prepared.resource) {
+            _ if !keys.contains(&prepared.key) => own.remove(&prepared.key),
+            (Some(Resource::Keepalived(spec)), Resource::Keepalived(other)) => {
+                let (content, sensitive) = (other.content, spec.sensitive || other.sensitive);
+                Some(Prepared::new(Resource::Keepalived(KeepalivedSpec { content, sensitive, ..spec.clone() })))
             }
-            _ => Some(resource.clone()),
+            _ => Some(prepared.clone()),
         });
     }
-    grafted.resources.extend(own.into_values());
+    grafted.resources.0.extend(own.into_values());
     let hashes = grafted.resources.iter().filter_map(Resource::content).map(|blob| blob.hash);
     let bytes = |hash| Some((hash, onto.contents.get(&hash).or(from.contents.get(&hash))?.clone()));
     grafted.contents = hashes.filter_map(bytes).collect();
@@ -79,10 +80,10 @@ pub fn unknown_before(state: &Rendered, is_chosen: impl Fn(&Service) -> bool) ->
     let mut unknown = state.clone();
     // The peers of a generated VIP must go on hearing of each other.
     let is_generated = |resource: &Resource| matches!(resource, Resource::Keepalived(spec) if spec.generated.is_some());
-    for resource in unknown.resources.iter_mut().filter(|resource| !is_generated(resource)) {
-        if service_of(resource).is_some_and(|service| is_chosen(&service)) {
-            *resource =
-                Resource::Held { key: resource.key(), reason: "its change is being tried on another node".to_owned() };
+    for prepared in unknown.resources.0.iter_mut().filter(|prepared| !is_generated(&prepared.resource)) {
+        if service_of(&prepared.resource).is_some_and(|service| is_chosen(&service)) {
+            let reason = "its change is being tried on another node".to_owned();
+            *prepared = Prepared::new(Resource::Held { key: prepared.key.clone(), reason });
         }
     }
     unknown

@@ -1,12 +1,13 @@
 //! The plan: what a proposed revision would change, as a value that can be shown, saved and compared.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use muster_shared::blob::Hash;
 use muster_shared::desired::{Resource, ResourceKey};
 use muster_shared::names::{Name, NodeId};
 use muster_shared::report::ResourceState;
+use muster_shared::wire;
 use serde::{Deserialize, Serialize};
 
 use super::change::{self, differences};
@@ -246,12 +247,16 @@ impl Preview<'_> {
         }
 
         let mut gathered = Gathered::default();
-        let (mut reached, mut left_out) = (BTreeSet::new(), BTreeSet::new());
+        let (mut reached, mut left_out) = (HashSet::new(), BTreeSet::new());
         let nothing = Arc::new(Rendered { enforce: true, ..Rendered::default() });
         for node in after.iter().filter(|node| node.approved) {
             let (old, new) =
                 (self.outputs.get(&node.id).unwrap_or(&nothing), renderer.render(self.proposal, &Member::of(node)));
-            reached.extend(new.resources.iter().map(Resource::key));
+            for key in new.resources.keys() {
+                if !reached.contains(key) {
+                    reached.insert(key.clone());
+                }
+            }
             left_out.extend(new.left_out.iter().flat_map(|all| all.iter().take(5)).map(ToString::to_string));
             let label = match (self.world.nodes.get(&node.id), &node.claim) {
                 (Some(present), _) => present.name.to_string(),
@@ -307,7 +312,10 @@ impl Preview<'_> {
             if unjoined && key == Resource::HOSTNAME_KEY {
                 continue;
             }
-            let variant = Hash::of(&serde_json::to_vec(&(before, after, unjoined)).unwrap_or_default());
+            let variant = {
+                let [old, new] = [before, after].map(|side| side.map_or([0; 32], |side| wire::resource_digest(side).0));
+                Hash::of(&[&old[..], &new, &[u8::from(unjoined)]].concat())
+            };
             gathered.add(label, key, variant, || match after {
                 Some(Resource::Held { reason, .. }) if unjoined => PlannedChange::new(
                     Action::Add,

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod contents;
+mod entries;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -16,9 +17,11 @@ use muster_shared::report::Facts;
 use muster_shared::wire;
 
 use self::catalogue::Catalogue;
+use self::entries::Entries;
 use super::collect::Collected;
 use super::exports::{Index, Input, LeftOut, Records};
 use super::memo::Memo;
+use super::resources::{Latest, Prepared, Resources};
 use super::template::Templates;
 use super::vip::haproxy::Role;
 use super::{host, naming, vip};
@@ -31,7 +34,7 @@ pub struct Rendered {
     pub enforce: bool,
     pub confirm_timeout: Duration,
     pub agent: Option<Release>,
-    pub resources: Vec<Resource>,
+    pub resources: Resources,
     /// What templates gave. All other contents are in the blob store.
     pub contents: BTreeMap<Hash, Arc<[u8]>>,
     /// The pools whose members its VIPs depend on. It hears of their changes at once.
@@ -46,7 +49,8 @@ pub struct Rendered {
 
 impl Rendered {
     pub fn digest(&self) -> Hash {
-        wire::digest(self.enforce, self.confirm_timeout, self.agent.as_ref(), &self.resources)
+        let resources = self.resources.0.iter().map(|prepared| prepared.digest);
+        wire::digest_of_digests(self.enforce, self.confirm_timeout, self.agent.as_ref(), resources)
     }
 
     /// All that the node may fetch.
@@ -135,6 +139,8 @@ pub struct Renderer {
 /// What is remembered about one revision.
 struct Scope {
     catalogue: Arc<Catalogue>,
+    entries: Entries,
+    latest: Latest,
     templates: Templates,
     memos: HashMap<String, Memo>,
     /// By the number of the `[[collect]]` entry.
@@ -208,31 +214,35 @@ impl Renderer {
                 .push(Resource::Hostname(HostnameSpec { name: member.name.clone(), domain: fleet.domain.clone() }));
         }
         let tags = scope.catalogue.tags(member, pool);
-        let mut places: HashMap<ResourceKey, usize> = HashMap::new();
-        for entry in fleet.entries.iter().filter(|entry| entry.select.selects(pool_name, &tags, &member.name)) {
-            let key = entry.resource.key();
-            if let Some(&earlier) = places.get(&key) {
-                let reason = "two entries of the fleet file give this to the node".to_owned();
-                rendered.resources[earlier] = Resource::Held { key, reason };
-                continue;
+        let mut contested: HashMap<ResourceKey, usize> = HashMap::new();
+        let selecting = scope.entries.selecting(pool_name, &tags, &member.name);
+        rendered.resources.0.reserve_exact(selecting.len());
+        for place in selecting {
+            let (entry, given) = (&fleet.entries[place], scope.entries.prepared[place].clone());
+            if scope.entries.is_contested[place] {
+                if let Some(&earlier) = contested.get(&given.key) {
+                    let reason = "two entries of the fleet file give this to the node".to_owned();
+                    rendered.resources.0[earlier] = Prepared::new(Resource::Held { key: given.key.clone(), reason });
+                    continue;
+                }
+                contested.insert(given.key.clone(), rendered.resources.0.len());
             }
-            places.insert(key.clone(), rendered.resources.len());
-            let resource = match (&entry.template, &entry.secret) {
+            let filled = match (&entry.template, &entry.secret) {
                 (Some(template), _) => {
                     let output = scope.output(template, member, &self.members, &self.exports);
-                    rendered.templated(&entry.resource, &output)
+                    Some(rendered.templated(&entry.resource, &output))
                 }
                 (None, Some(secret)) => {
                     let content = revision.secrets.bytes(secret).map(|bytes| (Blob::of(bytes), bytes.clone()));
-                    rendered.filled(&entry.resource, content, true)
+                    Some(rendered.filled(&entry.resource, content, true))
                 }
-                (None, None) => entry.resource.clone(),
+                (None, None) => None,
             };
-            rendered.resources.push(resource);
+            rendered.resources.0.push(filled.map_or(given, |resource| scope.latest.share(resource)));
         }
         for (number, entry) in fleet.collects.iter().enumerate() {
             if entry.select.selects(pool_name, &tags, &member.name) {
-                scope.collect(number, entry, &self.exports, &mut places, &mut rendered);
+                scope.collect(number, entry, &self.exports, &mut rendered);
             }
         }
         let reads = RefCell::new(BTreeSet::new());
@@ -241,13 +251,14 @@ impl Renderer {
             let members = self.members.values().filter(|other| other.is_in(fleet, pool));
             members.flat_map(Member::all_addresses).collect::<BTreeSet<_>>().into_iter().collect()
         };
-        rendered.resources.extend(host::render(&host::Site {
+        let of_host = host::render(&host::Site {
             fleet,
             pool: pool_name,
             is_selected: &|select| select.selects(pool_name, &tags, &member.name),
             addresses_of: &addresses_of,
             ssh_port: member.ssh_port,
-        }));
+        });
+        rendered.resources.0.extend(of_host.into_iter().map(|resource| scope.latest.share(resource)));
         rendered.inputs.extend(reads.into_inner().into_iter().map(Input::Pool));
         let read = RefCell::new(BTreeSet::new());
         let backends = |select: &Selector| {
@@ -271,6 +282,8 @@ impl Scope {
         let catalogue = Arc::new(Catalogue::new(revision, floating));
         Self {
             catalogue,
+            entries: Entries::of(&fleet.entries),
+            latest: Latest::default(),
             templates: Templates::new(&fleet.templates),
             memos: HashMap::new(),
             collected: HashMap::new(),

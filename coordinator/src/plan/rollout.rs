@@ -97,27 +97,13 @@ fn review_passed(world: &World, now: Now) -> Option<Decision> {
     let (mut failures, mut doubts) = (Vec::new(), Vec::new());
     for (id, traveller) in &world.transit.passed {
         let Some(node) = world.nodes.get(id) else { continue };
-        match world.seen.presence.get(id) {
-            Some(presence) => match new_problem(node, presence, traveller, now) {
-                Some(Verdict::Failed { why, blames_release: true }) => {
-                    return Some(Decision::Fail { node: id.clone(), why, blames_release: true });
-                }
-                Some(Verdict::Failed { why, .. }) => failures.push((id, why)),
-                Some(Verdict::Underway(activity, deadline)) => doubts.push((node, activity, deadline)),
-                _ if presence.status.is_none() && now.up < presence.connected_at + traveller.patience => {
-                    doubts.push((
-                        node,
-                        "waiting for its first report".to_owned(),
-                        presence.connected_at + traveller.patience,
-                    ));
-                }
-                _ => {}
-            },
-            None => match judge_silent(world, node, traveller, now) {
-                Verdict::Failed { why, .. } => failures.push((id, why)),
-                Verdict::Underway(activity, deadline) => doubts.push((node, activity, deadline)),
-                Verdict::Arrived { .. } => {}
-            },
+        match judge_passed(world, node, traveller, now) {
+            Some(Verdict::Failed { why, blames_release: true }) => {
+                return Some(Decision::Fail { node: id.clone(), why, blames_release: true });
+            }
+            Some(Verdict::Failed { why, .. }) => failures.push((id, why)),
+            Some(Verdict::Underway(activity, deadline)) => doubts.push((node, activity, deadline)),
+            Some(Verdict::Arrived { .. }) | None => {}
         }
     }
     let tolerated = world.transit.passed.len() / 10;
@@ -132,7 +118,18 @@ fn review_passed(world: &World, now: Now) -> Option<Decision> {
     Some(Decision::Wait(Wait::Node { node: node.name.clone(), activity }, Some(deadline)))
 }
 
-enum Verdict {
+/// `None` if nothing speaks against the change.
+pub(super) fn judge_passed(world: &World, node: &Node, traveller: &Traveller, now: Now) -> Option<Verdict> {
+    let Some(presence) = world.seen.presence.get(&node.id) else {
+        return Some(judge_silent(world, node, traveller, now));
+    };
+    let deadline = presence.connected_at + traveller.patience;
+    let is_untold = presence.status.is_none() && now.up < deadline;
+    new_problem(node, presence, traveller, now)
+        .or_else(|| is_untold.then(|| Verdict::Underway("waiting for its first report".to_owned(), deadline)))
+}
+
+pub(super) enum Verdict {
     /// With the time at which it becomes a failure, if it lasts.
     Underway(String, Duration),
     Failed {
@@ -151,17 +148,12 @@ fn judge(world: &World, wave: &Wave, now: Now) -> Decision {
     let mut underway: Option<(Wait, Duration)> = None;
     let mut soak_ends = None;
     let mut unrecovered = BTreeMap::new();
-    let is_overtaken =
-        world.goal().is_some_and(|(goal, rollout)| goal.number > wave.revision && rollout.state.is_open());
+    let is_overtaken = is_overtaken(world, wave);
 
     for (id, traveller) in &wave.members {
         let Some(node) = world.nodes.get(id) else { continue };
         let presence = world.seen.presence.get(id);
-        let verdict = match presence {
-            Some(presence) => judge_connected(world, node, presence, traveller, wave.back, now),
-            None => judge_silent(world, node, traveller, now),
-        };
-        match verdict {
+        match judge_member(world, node, traveller, wave.back, now) {
             // The next revision may be the cure for what keeps this node busy, so it does not wait for long.
             Verdict::Underway(..)
                 if is_overtaken
@@ -196,6 +188,18 @@ fn judge(world: &World, wave: &Wave, now: Now) -> Decision {
         }
         _ if wave.back => Decision::Returned(unrecovered),
         _ => Decision::Pass(proof),
+    }
+}
+
+/// Whether a later revision is waiting for this wave to end.
+pub(super) fn is_overtaken(world: &World, wave: &Wave) -> bool {
+    world.goal().is_some_and(|(goal, rollout)| goal.number > wave.revision && rollout.state.is_open())
+}
+
+pub(super) fn judge_member(world: &World, node: &Node, traveller: &Traveller, back: bool, now: Now) -> Verdict {
+    match world.seen.presence.get(&node.id) {
+        Some(presence) => judge_connected(world, node, presence, traveller, back, now),
+        None => judge_silent(world, node, traveller, now),
     }
 }
 

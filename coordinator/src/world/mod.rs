@@ -249,6 +249,11 @@ impl World {
         node.upkeep.replacement.is_some() || self.servers.get(&node.id).is_some_and(|server| server.is_doomed)
     }
 
+    /// Grows whenever a record changes that a rollout depends on as a whole.
+    pub fn rollout_edits(&self) -> u64 {
+        self.control.edits() + self.transit.edits() + self.revisions.edits() + self.rollouts.edits()
+    }
+
     pub fn is_boarding(&self, node: &NodeId) -> bool {
         self.transit.boarding.as_ref().is_some_and(|wave| wave.members.contains_key(node))
     }

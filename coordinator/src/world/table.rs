@@ -14,6 +14,7 @@ use crate::store::{Store, Write};
 pub struct Table<K, V> {
     records: BTreeMap<K, V>,
     unsaved: BTreeSet<K>,
+    edits: u64,
 }
 
 impl<K, V> Deref for Table<K, V> {
@@ -33,7 +34,7 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
             records
                 .insert(parsed.with_context(|| format!("the store has a damaged key {key:?}"))?, decode(&key, &json)?);
         }
-        Ok(Self { records, unsaved: BTreeSet::new() })
+        Ok(Self { records, unsaved: BTreeSet::new(), edits: 0 })
     }
 
     pub(super) fn take_writes(&mut self, name: &str, writes: &mut Vec<Write>) -> Result<()> {
@@ -43,9 +44,15 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
         Ok(())
     }
 
+    /// Grows with each change.
+    pub(super) fn edits(&self) -> u64 {
+        self.edits
+    }
+
     pub fn insert(&mut self, key: K, record: V) {
         if self.records.get(&key) != Some(&record) {
             self.unsaved.insert(key.clone());
+            self.edits += 1;
             self.records.insert(key, record);
         }
     }
@@ -55,6 +62,7 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
         let changed = self.records.get_mut(key).is_some_and(|record| changes(record, change));
         if changed {
             self.unsaved.insert(key.clone());
+            self.edits += 1;
         }
         changed
     }
@@ -63,6 +71,7 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
         for (key, record) in self.records.iter_mut().filter(|(_, record)| chosen(record)) {
             if changes(record, &change) {
                 self.unsaved.insert(key.clone());
+                self.edits += 1;
             }
         }
     }
@@ -70,6 +79,7 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let record = self.records.remove(key)?;
         self.unsaved.insert(key.clone());
+        self.edits += 1;
         Some(record)
     }
 
@@ -85,6 +95,7 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
 pub struct Single<V> {
     record: V,
     unsaved: bool,
+    edits: u64,
 }
 
 impl<V> Deref for Single<V> {
@@ -98,7 +109,7 @@ impl<V> Deref for Single<V> {
 impl<V: Stored + Default + Clone + PartialEq> Single<V> {
     pub(super) fn load(store: &mut dyn Store, name: &str) -> Result<Self> {
         let record = store.range(name)?.first().map(|(key, json)| decode(key, json)).transpose()?;
-        Ok(Self { record: record.unwrap_or_default(), unsaved: false })
+        Ok(Self { record: record.unwrap_or_default(), unsaved: false, edits: 0 })
     }
 
     pub(super) fn take_writes(&mut self, name: &str, writes: &mut Vec<Write>) -> Result<()> {
@@ -109,7 +120,14 @@ impl<V: Stored + Default + Clone + PartialEq> Single<V> {
     }
 
     pub fn update(&mut self, change: impl FnOnce(&mut V)) {
-        self.unsaved |= changes(&mut self.record, change);
+        if changes(&mut self.record, change) {
+            (self.unsaved, self.edits) = (true, self.edits + 1);
+        }
+    }
+
+    /// Grows with each change.
+    pub(super) fn edits(&self) -> u64 {
+        self.edits
     }
 }
 

@@ -67,8 +67,24 @@ impl ResourceFrame {
 
 /// The [`crate::desired::Header::digest`] of a state with this content.
 pub fn digest(enforce: bool, confirm_timeout: Duration, agent: Option<&Release>, resources: &[Resource]) -> Hash {
+    digest_of_digests(enforce, confirm_timeout, agent, resources.iter().map(resource_digest))
+}
+
+pub fn resource_digest(resource: &Resource) -> Hash {
     // Encoding these types into memory cannot fail.
-    Hash::of(&codec::encode(&(enforce, confirm_timeout, agent, resources)).unwrap_or_default())
+    Hash::of(&codec::encode(resource).unwrap_or_default())
+}
+
+/// The same as [`digest`], from each resource's [`resource_digest`].
+pub fn digest_of_digests(
+    enforce: bool,
+    confirm_timeout: Duration,
+    agent: Option<&Release>,
+    resources: impl Iterator<Item = Hash>,
+) -> Hash {
+    let mut bytes = codec::encode(&(enforce, confirm_timeout, agent)).unwrap_or_default();
+    resources.for_each(|digest| bytes.extend_from_slice(&digest.0));
+    Hash::of(&bytes)
 }
 
 /// The frames of a whole desired state, end to end.

@@ -203,7 +203,7 @@ fn a_floating_ip_goes_to_its_peers_with_the_token_survives_a_rename_and_is_relea
         puppet
             .state
             .iter()
-            .flat_map(|(_, state)| &state.resources)
+            .flat_map(|(_, state)| state.resources.iter())
             .any(|resource| matches!(resource, Resource::Vip(vip) if vip.floating.is_some()))
     };
     assert_eq!(sim.names(has_token).len(), 2, "{}", sim.trail());
@@ -280,7 +280,7 @@ fn the_peers_of_an_alias_ip_are_told_its_network_and_each_others_servers() {
         guest.server.id.id().parse().unwrap()
     };
     for (own, other) in [(0, 1), (1, 0)] {
-        let mut resources = sim.puppets[own].state.iter().flat_map(|(_, state)| &state.resources);
+        let mut resources = sim.puppets[own].state.iter().flat_map(|(_, state)| state.resources.iter());
         let spec = resources
             .find_map(|resource| if let Resource::Vip(vip) = resource { vip.floating.as_ref() } else { None })
             .unwrap();

@@ -203,7 +203,7 @@ fn collected_files_come_and_go_and_a_full_directory_is_cut_from_those_who_filled
     sim.export("web-4", &["key/../../etc/passwd=two\nlines\n", "other/x=1"]);
     let path = "/keys/web-4_key_..%2F..%2Fetc%2Fpasswd.pub";
     assert_eq!(sim.sent("lb-1", path).unwrap(), "two\nlines\n");
-    let files = |sim: &mut Sim| sim.puppet("lb-1").state.clone().unwrap().1.resources[1..].to_vec();
+    let files = |sim: &mut Sim| sim.puppet("lb-1").state.clone().unwrap().1.resources.to_vec().split_off(1);
     assert!(matches!(&files(&mut sim)[..], [Resource::File(file)] if file.mode == Some(0o640)));
 
     let many: Vec<_> = (0..1000).map(|n| format!("key/{n}=")).collect();

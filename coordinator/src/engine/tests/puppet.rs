@@ -200,7 +200,7 @@ impl Sim {
     }
 
     fn status(&self, puppet: &Puppet) -> Status {
-        let resources = puppet.state.iter().flat_map(|(_, state)| &state.resources);
+        let resources = puppet.state.iter().flat_map(|(_, state)| state.resources.iter());
         let broken = puppet.sick || (puppet.suffers(&puppet.app, "breaks") && self.clock >= puppet.applied_at + 3);
         let mut status = Status {
             about: puppet.state.as_ref().map(|(received, _)| *received),

@@ -439,7 +439,7 @@ fn a_new_pattern_renames_nodes_wave_by_wave_and_a_halt_renames_them_back() {
     sim.apply(&renamed("old"));
     sim.settle();
     let state = &sim.puppet("www3").state.as_ref().unwrap().1;
-    assert!(matches!(&state.resources[0], Resource::Hostname(spec) if spec.name.as_str() == "www3"));
+    assert!(matches!(&state.resources.to_vec()[0], Resource::Hostname(spec) if spec.name.as_str() == "www3"));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn a_new_value_rolls_out_in_waves_a_bad_one_halts_and_a_rollback_brings_the_old_
     ["web", "web", "lb"].into_iter().for_each(|pool| _ = sim.join(pool, "x86_64"));
     sim.advance(40);
     let state = sim.puppet("web-1").state.clone().unwrap().1;
-    assert!(matches!(&state.resources[1], Resource::File(file) if file.sensitive && file.mode == Some(0o600)));
+    assert!(matches!(&state.resources.to_vec()[1], Resource::File(file) if file.sensitive && file.mode == Some(0o600)));
     assert!(sim.puppet("lb-1").state.as_ref().unwrap().1.contents.is_empty());
 
     assert_eq!((sim.set_secret("db", "first"), sim.set_secret("unused", "spare")), (None, None));

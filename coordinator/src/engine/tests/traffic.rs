@@ -34,7 +34,7 @@ impl Balancer {
     pub fn take(&mut self, state: &Rendered) {
         let before = std::mem::take(&mut self.instances);
         (self.is_draining, self.spared) = (state.traffic.is_draining, Vec::new());
-        for resource in &state.resources {
+        for resource in state.resources.iter() {
             match resource {
                 Resource::Balancer(spec) => self.spared = spec.draining.clone(),
                 Resource::Vip(spec) => {

@@ -1,10 +1,10 @@
 //! The contents that templates, secrets and exports give to files.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use muster_shared::desired::{Resource, ResourceKey};
+use muster_shared::desired::Resource;
 use muster_shared::names::NodeId;
 
 use super::catalogue::{Snapshot, value};
@@ -84,24 +84,15 @@ impl Scope {
     }
 
     /// Adds the files of one `[[collect]]`. A path that is taken keeps what it has.
-    pub(super) fn collect(
-        &mut self,
-        number: usize,
-        entry: &Collect,
-        exports: &Index,
-        places: &mut HashMap<ResourceKey, usize>,
-        rendered: &mut Rendered,
-    ) {
+    pub(super) fn collect(&mut self, number: usize, entry: &Collect, exports: &Index, rendered: &mut Rendered) {
         let anew = || (Input::read_by(&entry.from).collect(), collect(entry, &self.catalogue.fleet, exports));
         let (inputs, collected) = self.collected.entry(number).or_insert_with(anew);
         rendered.inputs.extend(inputs.iter().cloned());
         rendered.left_out.extend((!collected.left_out.is_empty()).then(|| collected.left_out.clone()));
-        for (file, bytes) in &collected.files {
-            places.entry(Resource::file_key(&file.path)).or_insert_with(|| {
-                rendered.contents.insert(file.content.hash, bytes.clone());
-                rendered.resources.push(Resource::File(file.clone()));
-                rendered.resources.len() - 1
-            });
+        let mut taken: HashSet<_> = rendered.resources.keys().cloned().collect();
+        for (file, bytes) in collected.files.iter().filter(|(file, _)| taken.insert(file.key.clone())) {
+            rendered.contents.extend(file.resource.content().map(|content| (content.hash, bytes.clone())));
+            rendered.resources.0.push(file.clone());
         }
     }
 }

@@ -88,20 +88,19 @@ pub fn add(site: &Site<'_>, rendered: &mut Rendered) {
         }));
     }
 
-    let own = rendered.resources.iter().position(|resource| resource.key() == Resource::KEEPALIVED_KEY);
     if was_given_one {
         let nothing = KeepalivedSpec { content: None, generated: None, on_remove: OnRemove::Restore, sensitive: false };
-        let merged = match (own.map(|at| rendered.resources.remove(at)).unwrap_or(Resource::Keepalived(nothing)), held)
-        {
-            (_, Some(reason)) => Resource::Held { key: Resource::KEEPALIVED_KEY.to_owned(), reason },
-            (Resource::Keepalived(spec), None) => Resource::Keepalived(KeepalivedSpec {
-                generated: (!instances.is_empty()).then(|| keepalived::config(&instances)),
-                sensitive: spec.sensitive
-                    || instances.iter().any(|i| matches!(i.vip.auth_pass, Some(Password::Secret(_)))),
-                ..spec
-            }),
-            (own_is_held, None) => own_is_held,
-        };
+        let merged =
+            match (rendered.resources.take(Resource::KEEPALIVED_KEY).unwrap_or(Resource::Keepalived(nothing)), held) {
+                (_, Some(reason)) => Resource::Held { key: Resource::KEEPALIVED_KEY.to_owned(), reason },
+                (Resource::Keepalived(spec), None) => Resource::Keepalived(KeepalivedSpec {
+                    generated: (!instances.is_empty()).then(|| keepalived::config(&instances)),
+                    sensitive: spec.sensitive
+                        || instances.iter().any(|i| matches!(i.vip.auth_pass, Some(Password::Secret(_)))),
+                    ..spec
+                }),
+                (own_is_held, None) => own_is_held,
+            };
         rendered.resources.push(merged);
     }
     if !listeners.is_empty() {

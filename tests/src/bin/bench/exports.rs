@@ -21,6 +21,12 @@ const EXPORTS: u32 = 400;
 /// Changes this far apart are no burst.
 const PAUSE: Duration = Duration::from_millis(700);
 
+pub fn greeting(build: &Build) -> Greeting {
+    let (commit, arch) = (build.commit().parse().unwrap(), std::env::consts::ARCH.parse().unwrap());
+    let binary = Hash::of(&std::fs::read(build.agent()).unwrap());
+    Greeting::new(commit, "1".into(), arch, binary)
+}
+
 /// A node that only exports.
 struct Exporter {
     _agent: ScriptedAgent,
@@ -91,9 +97,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
     );
 
     let token = coordinator.join_token("crowd", &["--uses", "1000"]);
-    let (commit, arch) = (build.commit().parse().unwrap(), std::env::consts::ARCH.parse().unwrap());
-    let binary = Hash::of(&std::fs::read(build.agent()).unwrap());
-    let greeting = Greeting::new(commit, "1".into(), arch, binary);
+    let greeting = greeting(build);
     let used = || cpu_time(coordinator.pid());
     let mut crowd = Vec::new();
     for size in [100, 1000] {

@@ -8,6 +8,7 @@ mod options;
 mod peers;
 mod plot;
 mod report;
+mod scale;
 mod table;
 mod upgrade;
 mod usage;
@@ -35,6 +36,7 @@ const PARTS: &[Part] = &[
     ("upgrade", |build, table, options| upgrade::measure(&options.old_build(), build, table)),
     ("exports", |build, table, options| exports::measure(build, table, options.thorough)),
     ("vips", |build, table, options| vips::measure(build, table, options.thorough)),
+    ("scale", |build, table, _| scale::measure(build, table)),
     ("saturation", |build, table, _| vips::saturate(build, table)),
 ];
 /// It keeps every core busy for ten minutes.
