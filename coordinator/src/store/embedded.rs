@@ -54,7 +54,8 @@ fn create(path: &Path) -> Result<()> {
 /// Verifies the checksum of every page, which redb otherwise trusts.
 fn inspect(path: &Path) -> Result<Database> {
     let damaged = |how: &str| anyhow!("it is damaged ({how}); move it away, and restore a backup");
-    let file = File::open(path)?;
+    // Only for the sake of its locks.
+    let file = File::options().read(true).write(true).open(path)?;
     if file.metadata()?.len() == 0 {
         return Err(damaged("it is empty"));
     }
@@ -66,6 +67,9 @@ fn inspect(path: &Path) -> Result<Database> {
             if !matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) =>
         {
             return Err(error.into());
+        }
+        Err(DatabaseError::DatabaseAlreadyOpen | DatabaseError::LockProtocolMismatch) => {
+            bail!("another program has it open")
         }
         Err(error) => return Err(damaged(&error.to_string())),
     };
@@ -161,6 +165,7 @@ mod tests {
         let put = |key: &str| (key.to_owned(), Some(key.as_bytes().to_vec()));
         let mut store = Embedded::open(&path).unwrap();
         assert_eq!(store.range("").unwrap(), []);
+        assert!(format!("{:#}", Embedded::open(&path).err().unwrap()).contains("has it open"));
         store.commit(vec![put("b/2"), put("b/1"), put("a/1"), put("c/1"), put("b/3")]).unwrap();
         store.commit(vec![("b/3".to_owned(), None)]).unwrap();
         drop(store);

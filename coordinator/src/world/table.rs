@@ -139,5 +139,7 @@ fn changes<V: Clone + PartialEq>(record: &mut V, change: impl FnOnce(&mut V)) ->
 
 fn decode<V: Stored>(key: &str, json: &[u8]) -> Result<V> {
     let step = "run the Muster that wrote it, or restore a backup";
-    V::from_json(json).map_err(|error| anyhow::anyhow!("cannot read the record {key:?} in the store: {error}; {step}"))
+    V::from_json(json).map_err(|error| {
+        anyhow::anyhow!("cannot read the record {key:?} in the store (state.redb, or etcd): {error}; {step}")
+    })
 }

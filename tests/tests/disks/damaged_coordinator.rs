@@ -37,7 +37,11 @@ fn it_refuses_to_start_names_the_file_and_the_next_step_and_changes_nothing() {
             |path| put(path, RECORDS, "control", r#"{"format":9}"#),
             &["\"control\"", "format 9, from a newer Muster", "run the Muster that wrote it"],
         ),
-        ("state.redb", |path| put(path, RECORDS, "events/1", "{"), &["\"events/1\"", "damaged", "restore a backup"]),
+        (
+            "state.redb",
+            |path| put(path, RECORDS, "events/1", "{"),
+            &["\"events/1\"", "state.redb", "damaged", "restore a backup"],
+        ),
         ("state.key", |path| drop(Damage::Garbage.inflict(path)), DAMAGED_KEY),
         ("state.key", |path| drop(Damage::Truncated.inflict(path)), DAMAGED_KEY),
         ("state.key", |path| drop(Damage::Newer.inflict(path)), &["state.key", "format 9, from a newer Muster"]),

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::ops::Bound;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
 /// A file that is only read, with the writes to it in memory. Opening a database makes just a few.
 #[derive(Debug)]
 pub struct Overlay {
-    file: File,
+    file: FileBackend,
     changes: Mutex<Changes>,
 }
 
@@ -28,20 +29,23 @@ const PAGE: usize = 4096;
 impl Overlay {
     pub fn over(file: File) -> io::Result<Self> {
         let length = file.metadata()?.len();
-        Ok(Self { file, changes: Mutex::new(Changes { length, visible: length, written: BTreeMap::new() }) })
+        Ok(Self {
+            file: FileBackend::new(file),
+            changes: Mutex::new(Changes { length, visible: length, written: BTreeMap::new() }),
+        })
     }
 
     fn changes(&self) -> MutexGuard<'_, Changes> {
         self.changes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn page(&self, changes: &Changes, start: u64) -> io::Result<Box<[u8; PAGE]>> {
+    fn page(&self, changes: &Changes, start: u64) -> Result<Box<[u8; PAGE]>, BackendError> {
         if let Some(page) = changes.written.get(&start) {
             return Ok(page.clone());
         }
         let mut page = Box::new([0; PAGE]);
         let stored = changes.visible.saturating_sub(start).min(PAGE as u64) as usize;
-        self.file.read_exact_at(&mut page[..stored], start)?;
+        self.file.read(start, &mut page[..stored])?;
         Ok(page)
     }
 }
@@ -52,7 +56,23 @@ fn locate(offset: u64, length: usize) -> (u64, usize, usize) {
     (offset - within as u64, within, length.min(PAGE - within))
 }
 
+/// The file is locked as by any writer, so that there is only ever one.
+macro_rules! locks {
+    ($($name:ident -> $result:ty),*) => {$(
+        fn $name(&self, start: Bound<u64>, end: Bound<u64>) -> Result<$result, BackendError> {
+            self.file.$name(start, end)
+        }
+    )*};
+}
+
 impl StorageBackend for Overlay {
+    locks!(try_lock_range -> bool, try_lock_shared_range -> bool, query_lock_range -> bool);
+    locks!(lock_range -> (), lock_shared_range -> (), unlock_range -> ());
+
+    fn close(&self) -> Result<(), BackendError> {
+        self.file.close()
+    }
+
     fn len(&self) -> Result<u64, BackendError> {
         Ok(self.changes().length)
     }
