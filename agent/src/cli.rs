@@ -44,6 +44,9 @@ enum Command {
         /// Make no key and start nothing: the machine joins at its next boot. For golden images
         #[arg(long)]
         defer_join: bool,
+        /// Join with a new key, in place of the identity that this machine has. For a clone
+        #[arg(long, conflicts_with = "defer_join")]
+        new_identity: bool,
         /// How long to wait for the coordinator
         #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
         timeout: Duration,
@@ -143,8 +146,8 @@ fn dispatch(stamp: Stamp) -> Result<ExitCode> {
 
     let said = match cli.command {
         Command::Run { token } => return Err(relaunch(&layout, token.read()?)),
-        Command::Install { token, defer_join, timeout } => {
-            install::install(&layout, token.read()?.as_ref(), defer_join, timeout)?
+        Command::Install { token, defer_join, new_identity, timeout } => {
+            install::install(&layout, token.read()?.as_ref(), defer_join, new_identity, timeout)?
         }
         Command::Uninstall { keep_files } => uninstall::uninstall(&layout, keep_files)?,
         Command::Status { json } => {

@@ -36,12 +36,16 @@ pub fn facts(layout: &Layout, floating: &[IpAddr]) -> Facts {
         os_id: release("ID"),
         os_version: release("VERSION_ID"),
         kernel: System::kernel_version().unwrap_or_default(),
-        boot_id: read("/proc/sys/kernel/random/boot_id").trim().to_owned(),
+        boot_id: boot_id(),
         cpus: cpus.and_then(|cpus| cpus.try_into().ok()).unwrap_or(1),
         memory_bytes: memory().map_or(0, |system| system.total_memory()),
         addresses: own_addresses(floating, &read("/proc/net/if_inet6")),
         confined: layout.is_confined(),
     }
+}
+
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
 /// The name in the text of `/etc/hostname`.

@@ -25,10 +25,22 @@ use crate::{daemon, facts};
 const POLL: Duration = Duration::from_millis(50);
 
 /// Gives what to tell the user.
-pub fn install(layout: &Layout, token: Option<&JoinToken>, defer_join: bool, patience: Duration) -> Result<String> {
+pub fn install(
+    layout: &Layout,
+    token: Option<&JoinToken>,
+    defer_join: bool,
+    new_identity: bool,
+    patience: Duration,
+) -> Result<String> {
     if !layout.is_confined() {
         service::require_root("install")?;
         ensure!(defer_join || service::has_systemd(), "systemd is not running here; in an image, add --defer-join");
+    }
+    if new_identity && token.is_none() {
+        return Err(WrongUsage(
+            "a new identity needs a token: give one with --join, --join-file or MUSTER_JOIN".into(),
+        )
+        .into());
     }
     let is_member = Identity::read(layout)?.is_some();
     if token.is_none() && !is_member && Application::read(layout)?.is_none() {
@@ -42,6 +54,7 @@ pub fn install(layout: &Layout, token: Option<&JoinToken>, defer_join: bool, pat
     );
     layout.prepare()?;
     match token {
+        Some(token) if new_identity => membership::offer_for_new_identity(layout, token)?,
         Some(token) => membership::offer(layout, token)?,
         None => drop(layout.forget(Rejection::FILE)?),
     }

@@ -9,7 +9,9 @@ use muster_shared::token::JoinToken;
 use muster_shared::wire::{Credential, Joined, Place};
 use serde::{Deserialize, Serialize};
 
+use crate::daemon;
 use crate::layout::Layout;
+use crate::link::channel::Dialer;
 use crate::record::{Record, record};
 
 /// It exists from the first certificate until the node leaves. Installers take it to mean "in some fleet".
@@ -57,6 +59,13 @@ impl Identity {
         Ok(Self { ca, former_cas, certificate, expires_at, node, ..self })
     }
 
+    /// A CA that this node has never seen may be one that it has missed. Then the token's coordinator can show that.
+    fn is_of_the_fleet_of(&self, token: &JoinToken) -> bool {
+        let handshake =
+            async { Dialer::default().dial(&token.addresses, self.ca, None).await.map(|link| link.close(b"known")) };
+        self.ca == token.ca || self.former_cas.contains(&token.ca) || daemon::block_on(handshake).is_ok()
+    }
+
     pub fn node_key(&self) -> Result<NodeKey> {
         NodeKey::from_pkcs8(self.key.clone()).context("identity.json is damaged")
     }
@@ -69,6 +78,8 @@ pub struct Application {
     /// Empty until the first attempt, so that machines made from one image get different keys.
     #[serde(with = "base64_bytes")]
     key: Vec<u8>,
+    /// It is to take the place of any identity that the machine has.
+    pub is_for_new_identity: bool,
 }
 
 impl Application {
@@ -116,8 +127,8 @@ record!(Departure, "departure.json");
 /// Stores a token for the agent to present.
 pub fn offer(layout: &Layout, token: &JoinToken) -> Result<()> {
     if let Some(identity) = Identity::read(layout)?
-        && identity.ca != token.ca
         && Departure::read(layout)?.is_none()
+        && !identity.is_of_the_fleet_of(token)
     {
         let fleet = identity.fleet.map_or_else(String::new, |fleet| format!(" ({fleet})"));
         bail!(
@@ -125,12 +136,23 @@ pub fn offer(layout: &Layout, token: &JoinToken) -> Result<()> {
              to move it, run `muster-agent uninstall` first"
         );
     }
+    store(layout, token, false)
+}
+
+/// The same, for a new key. The old identity stays until the coordinator has taken the token.
+pub fn offer_for_new_identity(layout: &Layout, token: &JoinToken) -> Result<()> {
+    store(layout, token, true)
+}
+
+fn store(layout: &Layout, token: &JoinToken, is_for_new_identity: bool) -> Result<()> {
     // The coordinator may already know the key of an earlier attempt.
-    let earlier = Application::read(layout).ok().flatten();
-    let earlier = earlier.filter(|earlier| earlier.token().is_ok_and(|earlier| earlier.ca == token.ca));
+    let earlier = Application::read(layout).ok().flatten().filter(|earlier| {
+        earlier.is_for_new_identity == is_for_new_identity
+            && earlier.token().is_ok_and(|earlier| earlier.ca == token.ca)
+    });
     layout.forget(Rejection::FILE)?;
-    Ok(Application { token: token.reveal(), key: earlier.map(|earlier| earlier.key).unwrap_or_default() }
-        .write(layout)?)
+    let key = earlier.map(|earlier| earlier.key).unwrap_or_default();
+    Ok(Application { token: token.reveal(), key, is_for_new_identity }.write(layout)?)
 }
 
 /// Why a machine with no identity and no token is in no fleet.

@@ -32,6 +32,10 @@ struct Overview {
     connected: bool,
     /// The address in use, or why there is no link.
     link: String,
+    /// Seconds by which this machine's clock is ahead of the coordinator's.
+    clock_offset: Option<i64>,
+    /// In seconds since 1970.
+    certificate_expires_at: Option<i64>,
     revision: Option<u64>,
     enforce: Option<bool>,
     converged: bool,
@@ -44,6 +48,7 @@ struct Overview {
 impl Overview {
     fn new(layout: &Layout, stamp: &Stamp, link: String, status: Status, upgrade: Upgrade) -> Self {
         let identity = Identity::read(layout).ok().flatten();
+        let certificate_expires_at = identity.as_ref().map(|known| known.expires_at);
         let (id, name, fleet) = identity.map(|known| (Some(known.node), known.name, known.fleet)).unwrap_or_default();
         Self {
             running: false,
@@ -55,6 +60,8 @@ impl Overview {
             fleet,
             connected: false,
             link,
+            clock_offset: None,
+            certificate_expires_at,
             revision: None,
             enforce: None,
             converged: false,
@@ -70,6 +77,7 @@ impl Overview {
 }
 
 pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Reports) -> Answer {
+    let clock_offset = link.session().map(|session| session.clock_offset());
     let (connected, link) = match link {
         LinkState::Up(session) => (true, format!("connected to {}", session.channel.address)),
         LinkState::Down(cause) => (false, cause.clone()),
@@ -80,6 +88,7 @@ pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Re
         running: true,
         pid: Some(std::process::id()),
         connected,
+        clock_offset,
         revision: reports.header.as_ref().map(|header| header.revision),
         enforce: reports.header.as_ref().map(|header| header.enforce),
         converged: has_verdict && status.resources.iter().all(|resource| resource.state == ResourceState::Converged),
@@ -131,6 +140,9 @@ impl Display for Overview {
             false => row(f, "agent", "not running")?,
         }
         row(f, "link", &self.link)?;
+        if let Some(how) = self.clock_offset.and_then(muster_shared::clock::discrepancy) {
+            row(f, "clock", format_args!("wrong here or there: it is {how} the coordinator's"))?;
+        }
         if let Some(revision) = self.revision {
             let standing = match &status.busy {
                 _ if !self.running => "stored",

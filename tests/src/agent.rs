@@ -20,6 +20,8 @@ pub struct Agent {
     build: Build,
     directory: TempDir,
     token: Option<String>,
+    /// Added for `run`, from its next start on.
+    pub environment: Vec<(&'static str, String)>,
 }
 
 impl Agent {
@@ -42,7 +44,7 @@ impl Agent {
     pub fn new(build: &Build) -> Self {
         let directory = tempfile::Builder::new().prefix("muster-agent-").tempdir().unwrap();
         fs::create_dir(directory.path().join("root")).unwrap();
-        Self { process: None, build: build.clone(), directory, token: None }
+        Self { process: None, build: build.clone(), directory, token: None, environment: Vec::new() }
     }
 
     /// [`Self::restart`], with this token in `MUSTER_JOIN` from now on.
@@ -51,13 +53,18 @@ impl Agent {
         self.restart();
     }
 
+    /// Later starts have no token.
+    pub fn forget_token(&mut self) {
+        self.token = None;
+    }
+
     /// Starts it on the same root, after stopping it if it runs.
     pub fn restart(&mut self) {
         if self.process.is_some() {
             self.stop();
         }
         let mut command = self.command(&["run"]);
-        command.envs(self.token.as_ref().map(|token| ("MUSTER_JOIN", token)));
+        command.envs(self.token.as_ref().map(|token| ("MUSTER_JOIN", token))).envs(self.environment.clone());
         self.process = Some(Process::spawn(&mut command, &self.directory.path().join("log")));
     }
 

@@ -26,6 +26,8 @@ pub struct Coordinator {
     advertise: Vec<String>,
     /// In a lab: the control network. There the coordinator runs without root.
     network: Option<PathBuf>,
+    /// Added for `serve`, from its next start on.
+    pub environment: Vec<(&'static str, String)>,
 }
 
 /// An element of `muster nodes --json`.
@@ -79,7 +81,8 @@ impl Coordinator {
     pub(crate) fn launch(build: Build, host: &str, port: u16, advertise: &[&str], network: Option<PathBuf>) -> Self {
         let (directory, host) = (open_directory("muster-coordinator-"), host.to_owned());
         let advertise = advertise.iter().map(|&address| address.to_owned()).collect();
-        let mut coordinator = Self { process: None, build, directory, host, port, advertise, network };
+        let mut coordinator =
+            Self { process: None, build, directory, host, port, advertise, network, environment: Vec::new() };
         fs::create_dir(coordinator.fleet_dir()).unwrap();
         if coordinator.network.is_some() {
             fs::create_dir(coordinator.state_dir()).unwrap();
@@ -102,7 +105,7 @@ impl Coordinator {
             serve.args([format!("--setuid={UNPRIVILEGED}"), format!("--setgid={UNPRIVILEGED}")]);
             serve.arg(self.build.coordinator()).env("HOME", "/nonexistent").env("SHELL", "/usr/sbin/nologin");
         }
-        serve.arg("serve").arg("--state-dir").arg(self.state_dir()).current_dir("/");
+        serve.arg("serve").arg("--state-dir").arg(self.state_dir()).current_dir("/").envs(self.environment.clone());
         serve.args(["--listen", &self.address()]).args(self.advertise.iter().flat_map(|a| ["--advertise", a]));
         let mut process = Process::spawn(without_outer_settings(&mut serve), &self.directory.path().join("log"));
         wait_for("the coordinator to answer", || {

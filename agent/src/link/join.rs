@@ -40,7 +40,7 @@ async fn ask(channel: &Channel, key: &NodeKey, secret: Option<Secret>, hostname:
 /// Presents the stored token. `Ok` means that it is spent: there is an [`Identity`] or a [`Rejection`].
 pub async fn apply(layout: &Layout, dialer: &mut Dialer, mut application: Application, hostname: String) -> Result<()> {
     let token = application.token()?;
-    let known = Identity::read(layout)?;
+    let known = if application.is_for_new_identity { None } else { Identity::read(layout)? };
     // A member trusts its own CA, whichever the token names: an older one may have been lost, and a newer one is signed.
     let (key, ca) = match &known {
         Some(identity) => (identity.node_key()?, identity.ca),

@@ -35,7 +35,7 @@ use crate::survey::Survey;
 use crate::tasks::Tasks;
 use crate::upgrade::Wish;
 
-/// A pause ends by the wall clock, which may be set while a timer runs.
+/// A pause goes on while the machine is suspended, and timers do not.
 const CLOCK_CHECK: Duration = Duration::from_secs(30);
 const DEPARTURE_RETRY: Duration = Duration::from_secs(3);
 const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(3);
@@ -206,7 +206,10 @@ impl Steward {
     }
 
     fn watch_pause(&mut self) -> Option<Instant> {
-        self.set_pause(self.paused_until.filter(|until| !pause::left(*until).is_zero()));
+        if self.paused_until.is_some() {
+            pause::clear_away(&self.layout);
+            self.set_pause(pause::until(&self.layout));
+        }
         self.paused_until.map(|until| Instant::now() + pause::left(until).min(CLOCK_CHECK))
     }
 

@@ -3,6 +3,7 @@
 pub mod clouds;
 mod commands;
 pub mod exports;
+pub mod identity;
 mod queries;
 pub mod secrets;
 mod show;
@@ -60,6 +61,7 @@ pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Resul
         .route("/v1/missing-blobs", post(uploads::missing))
         .route("/v1/blobs/{hash}", put(uploads::blob))
         .merge(exports::routes())
+        .merge(identity::routes())
         .merge(secrets::routes())
         .merge(tasks::routes())
         .merge(upkeep::routes())

@@ -26,6 +26,7 @@ fn node(world: &World, node: &Node) -> NodeView {
             .map(|check| format!("check {}: {}", check.name, check.message.as_deref().unwrap_or("no verdict yet")));
         problems.chain(undecided).next().unwrap_or_else(|| "no report yet".to_owned())
     });
+    let clock_offset = presence.map(|presence| presence.clock_offset);
     NodeView {
         id: node.id.clone(),
         name: node.name.clone(),
@@ -42,6 +43,10 @@ fn node(world: &World, node: &Node) -> NodeView {
         revision: Some(node.revision).filter(|revision| *revision != 0),
         reason: Some(standing.reason).filter(|reason| !reason.is_empty()),
         health_reason,
+        warnings: super::identity::warnings(node, clock_offset),
+        twin: node.twin.clone(),
+        clock_offset,
+        certificate_expires_at: node.credential.and_then(|held| Timestamp::from_second(held.expires_at).ok()),
     }
 }
 
@@ -75,7 +80,9 @@ pub fn node_detail(world: &World, shown: &Node) -> NodeDetail {
         remote: presence.map(|presence| {
             std::net::SocketAddr::new(presence.remote.ip().to_canonical(), presence.remote.port()).to_string()
         }),
-        paused_until: status.paused_until.and_then(|until| Timestamp::from_second(until.try_into().ok()?).ok()),
+        paused_until: status.paused_until.and_then(|until| {
+            Timestamp::from_second(i64::try_from(until).ok()?.checked_sub(presence?.clock_offset)?).ok()
+        }),
         facts: shown.facts.clone(),
         sample: presence.and_then(|presence| presence.sample.clone()),
         resources: status.resources,
@@ -95,7 +102,7 @@ fn count<'a>(nodes: impl IntoIterator<Item = &'a NodeView>) -> Counts {
 }
 
 fn attention(mut nodes: Vec<NodeView>) -> Vec<NodeView> {
-    nodes.retain(|node| !node.converged || !node.healthy || node.drained);
+    nodes.retain(|node| !node.converged || !node.healthy || node.drained || !node.warnings.is_empty());
     nodes.sort_by_key(|node| node.state);
     nodes
 }
@@ -126,6 +133,7 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
             .chain(shortages)
             .chain(releases_underway(world, None).filter_map(Result::err))
             .chain(vips)
+            .chain(super::identity::clock_problem(world))
             .chain(engine.export_problems())
             .chain(clouds::problems(world))
             .collect(),
@@ -251,10 +259,19 @@ pub fn tokens(world: &World, now: Now) -> Vec<TokenView> {
     let open = world
         .tokens
         .iter()
-        .filter(|(_, token)| token.node.is_none() && token.uses_left > 0 && token.expires_at > now.wall);
+        .filter(|(_, token)| token.is_an_operators() && token.uses_left > 0 && token.expires_at > now.wall);
     let view = |(hash, token): (_, &Token)| {
         let Token { pool, author, expires_at, uses_left, name, needs_approval, .. } = token.clone();
-        TokenView { id: Token::id(hash), pool, author, expires_at, uses_left, name, needs_approval }
+        TokenView {
+            id: Token::id(hash),
+            pool,
+            author,
+            expires_at,
+            uses_left,
+            name,
+            needs_approval,
+            replaces: token.node.is_some(),
+        }
     };
     let mut tokens: Vec<_> = open.map(view).collect();
     tokens.sort_by_key(|token| token.expires_at);

@@ -77,6 +77,12 @@ pub struct NodeView {
     pub reason: Option<String>,
     /// Why it is online and not healthy.
     pub health_reason: Option<String>,
+    /// What needs an operator although the node may work: a clone, or a wrong clock.
+    pub warnings: Vec<String>,
+    pub twin: Option<crate::world::Twin>,
+    /// Seconds by which its clock is ahead of the coordinator's, while it is online.
+    pub clock_offset: Option<i64>,
+    pub certificate_expires_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -191,6 +197,8 @@ pub struct TokenView {
     pub uses_left: u32,
     pub name: Option<Hostname>,
     pub needs_approval: bool,
+    /// Whoever joins with it becomes the existing node of that name.
+    pub replaces: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -123,6 +123,9 @@ pub enum Command {
     /// Make, list or revoke the tokens that machines join with
     #[command(subcommand)]
     JoinToken(TokenCommand),
+    /// Show or rotate the fleet's certificate authority
+    #[command(subcommand)]
+    Ca(super::ca::CaCommand),
     /// List or watch the records that nodes export
     #[command(subcommand)]
     Exports(super::exports::ExportsCommand),
@@ -230,6 +233,9 @@ pub enum TokenCommand {
         /// The node gets nothing before `muster node approve`
         #[arg(long)]
         approve: bool,
+        /// For a reinstalled machine: it becomes the node NAME, whose old key is then shut out
+        #[arg(long, requires = "name", conflicts_with = "approve")]
+        replace: bool,
     },
     /// List the tokens that can still be used
     List,

@@ -2,6 +2,7 @@
 
 mod apply;
 mod arguments;
+mod ca;
 mod client;
 mod demo;
 mod exports;
@@ -95,6 +96,7 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
         Command::Exports(command) => exports::run(&client()?, command, json).await?,
         Command::Render(render) => exports::render(state_dir.as_deref(), render, json).await?,
         Command::Secret(command) => secrets::run(&client()?, command, json).await?,
+        Command::Ca(command) => ca::run(&client()?, command, json).await?,
         Command::JoinToken(command) => token(&client()?, command, json).await?,
         Command::Release(ReleaseCommand::Add { binary }) => add_release(&client()?, &binary, json).await?,
         Command::Release(ReleaseCommand::List) => {
@@ -208,8 +210,9 @@ async fn events(client: &Client, follow: bool, node: Option<String>, limit: usiz
 
 async fn token(client: &Client, command: TokenCommand, json: bool) -> Result<()> {
     match command {
-        TokenCommand::Create { pool, ttl, uses, name, approve } => {
-            let request = TokenRequest { pool, ttl_seconds: ttl.as_secs(), uses, name, needs_approval: approve };
+        TokenCommand::Create { pool, ttl, uses, name, approve, replace } => {
+            let request =
+                TokenRequest { pool, ttl_seconds: ttl.as_secs(), uses, name, needs_approval: approve, replace };
             show(json, &client.post(&["join-tokens"], &request).await?, |new: &NewToken| say(&new.token))
         }
         TokenCommand::List => {

@@ -15,6 +15,7 @@ pub fn trouble(node: &NodeView) -> String {
     [&node.drained.then(|| "drained".to_owned()), &node.reason, &node.health_reason]
         .into_iter()
         .flatten()
+        .chain(&node.warnings)
         .cloned()
         .collect::<Vec<_>>()
         .join("; ")
@@ -106,6 +107,7 @@ pub fn node(detail: &NodeDetail) {
         ("Paused until", detail.paused_until.map(moment)),
         ("Revision", node.revision.map(|revision| revision.to_string())),
         ("Agent", agent),
+        ("Certificate", node.certificate_expires_at.map(|at| format!("valid until {}", moment(at)))),
         (
             "Confined",
             facts.filter(|facts| facts.confined).map(|_| "runs under --root, and touches no system service".to_owned()),
@@ -263,7 +265,7 @@ pub fn tokens(tokens: &[TokenView]) {
             t.pool.to_string(),
             moment(t.expires_at),
             t.uses_left.to_string(),
-            or_dash(t.name.as_ref()),
+            or_dash(t.name.as_ref()) + if t.replaces { " (replaces it)" } else { "" },
             yes_no(t.needs_approval),
             t.author.clone(),
         ]

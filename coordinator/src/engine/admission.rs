@@ -23,6 +23,9 @@ pub struct TokenRequest {
     pub uses: u32,
     pub name: Option<Hostname>,
     pub needs_approval: bool,
+    /// `name` is a node already, and whoever joins with the token is that node from then on.
+    #[serde(default)]
+    pub replace: bool,
 }
 
 /// The answer to a peer that has proved which key it holds.
@@ -63,7 +66,7 @@ fn random<const N: usize>() -> Result<[u8; N], Refusal> {
 
 impl Engine {
     pub fn create_token(&mut self, request: TokenRequest, author: &Author, now: Now) -> Result<Secret, Refusal> {
-        let TokenRequest { pool, ttl_seconds, uses, name, needs_approval } = request;
+        let TokenRequest { pool, ttl_seconds, uses, name, needs_approval, replace } = request;
         let refuse = |why: String| Err(Refusal::Conflict(why));
         match self.world.fleet().map(|fleet| fleet.pools.get(&pool)) {
             None => {
@@ -82,9 +85,18 @@ impl Engine {
                 return refuse("a token needs at least one use and one second".into());
             }
             Some(_) if uses > 1 => return refuse("a token that fixes a name can be used only once".into()),
-            Some(name) if self.register.is_taken(name) => return refuse(format!("there is a node {name} already")),
+            Some(name) if !replace && self.register.is_taken(name) => {
+                return refuse(format!(
+                    "there is a node {name} already; if its machine was reinstalled, add --replace"
+                ));
+            }
             _ => {}
         }
+        let replaced = match name.as_ref().filter(|_| replace).map(|name| self.node_named(name.as_str())).transpose()? {
+            None if replace => return refuse("a token that replaces a node needs its name".into()),
+            Some(node) if node.pool != pool => return refuse(format!("node {} is in pool {}", node.name, node.pool)),
+            node => node.map(|node| (node.id.clone(), node.name.clone())),
+        };
         let Ok(expires_at) = now.wall.checked_add(Duration::from_secs(ttl_seconds)) else {
             return refuse("the token would last too long".into());
         };
@@ -95,9 +107,11 @@ impl Engine {
             uses_left: uses,
             name,
             needs_approval,
-            node: None,
+            node: replaced.as_ref().map(|(id, _)| id.clone()),
         })?;
-        let message = format!("join token {} made for pool {pool}, for {uses} use(s)", Token::id(&secret.hash()));
+        let purpose =
+            replaced.map_or(format!("for {uses} use(s)"), |(_, name)| format!("to replace the key of {name}"));
+        let message = format!("join token {} made for pool {pool}, {purpose}", Token::id(&secret.hash()));
         self.world.record(now, EventKind::Token, Some(author), None, &message);
         Ok(secret)
     }
@@ -161,7 +175,10 @@ impl Engine {
             return Err(format!("the join token is used up; {NEW_ONE}"));
         }
         if token.expires_at <= now.wall {
-            return Err(format!("the join token expired at {:.0}; {NEW_ONE}", token.expires_at));
+            return Err(format!(
+                "the join token expired at {:.0}, and the coordinator's clock shows {:.0}; {NEW_ONE}",
+                token.expires_at, now.wall
+            ));
         }
         let node = match (&token.node, &token.name) {
             (Some(id), _) => {
@@ -177,7 +194,7 @@ impl Engine {
             }
         };
         let message = match (node.key, node.approved) {
-            (Some(_), _) => "joined again, with a new key".to_owned(),
+            (Some(_), _) => format!("joined again with token {}, and its old key is shut out", Token::id(&hash)),
             (None, true) => format!("joined pool {} with token {}", node.pool, Token::id(&hash)),
             (None, false) => format!("asks to join pool {} with token {}", node.pool, Token::id(&hash)),
         };
@@ -185,7 +202,11 @@ impl Engine {
         self.world.tokens.update(&hash, |token| token.uses_left -= 1);
         self.world.tombstones.remove(&key.to_string());
         let id = node.id.clone();
-        self.replace_node(&id, Some(Node { key: Some(key), ..node }));
+        self.shut_out(&id, node.key, false);
+        self.replace_node(&id, Some(Node { key: Some(key), credential: None, twin: None, ..node }));
+        if let Some(session) = self.world.seen.presence.get(&id).map(|presence| presence.session) {
+            self.disconnect(&id, session, "its machine has joined with a new key", true, now);
+        }
         Ok(id)
     }
 
@@ -239,14 +260,7 @@ impl Engine {
         let by_name = by_name || node.upkeep.replacement.is_some();
         let Node { id, name, key, claim, virtual_addresses, .. } = node;
         self.world.seen.vacated.extend(virtual_addresses.into_iter().map(|vip| (vip, now.up + HANDOVER)));
-        // A machine that Muster only watched is left as it is found.
-        let keep_files = keep_files || self.outputs.get(&id).is_some_and(|output| !output.enforce);
-        if let Some(key) = key {
-            self.world.tombstones.insert(key.to_string(), Tombstone { keep_files });
-        }
-        if let Some(presence) = self.world.seen.presence.get(&id) {
-            self.effects.push(Effect::End { session: presence.session, dismissal: Some(Dismissal { keep_files }) });
-        }
+        let keep_files = self.shut_out(&id, key, keep_files);
         if self.world.servers.contains_key(&id) {
             self.tear_down(&id, claim.map(|claim| claim.access.machine()), now);
         } else if let Some(claim) = claim {
@@ -260,6 +274,19 @@ impl Engine {
             self.world.machines.insert(machine, record);
         }
         self.forget(&id);
+    }
+
+    /// Dismisses whoever holds this key, now or whenever they call. Says whether they keep their files.
+    fn shut_out(&mut self, id: &NodeId, key: Option<PublicKey>, keep_files: bool) -> bool {
+        // A machine that Muster only watched is left as it is found.
+        let keep_files = keep_files || self.outputs.get(id).is_some_and(|output| !output.enforce);
+        if let Some(key) = key {
+            self.world.tombstones.insert(key.to_string(), Tombstone { keep_files });
+        }
+        if let Some(presence) = self.world.seen.presence.get(id) {
+            self.effects.push(Effect::End { session: presence.session, dismissal: Some(Dismissal { keep_files }) });
+        }
+        keep_files
     }
 
     pub(super) fn forget(&mut self, id: &NodeId) {

@@ -40,6 +40,8 @@ impl Engine {
         world.secrets.update_where(|_| true, |secret| shift(&mut secret.added_at));
         world.releases.update_where(|_| true, |release| shift(&mut release.added_at));
         world.servers.update_where(|_| true, |server| shift(&mut server.since));
+        // `node show` leaves out events from before this date, as those of an earlier node of that name.
+        world.nodes.update_where(|node| node.created_at > now.wall, |node| node.created_at = now.wall);
         world.rosters.update_where(
             |_| true,
             |roster| {

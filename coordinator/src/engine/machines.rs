@@ -275,10 +275,10 @@ impl Engine {
             }
             (_, Some(node)) if self.world.seen.presence.contains_key(&node.id) => None,
             (_, Some(_)) => match agent {
-                AgentState::Running => {
+                AgentState::Running if has_identity => {
                     trouble("its agent runs but does not connect; `muster-agent status` there says why".into())
                 }
-                AgentState::Missing | AgentState::Dead => Some(Finding::NeedsAgent),
+                AgentState::Running | AgentState::Missing | AgentState::Dead => Some(Finding::NeedsAgent),
             },
             (_, None) if has_identity => {
                 trouble("its agent has joined a fleet; `muster-agent uninstall` there frees it".into())

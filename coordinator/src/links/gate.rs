@@ -90,7 +90,6 @@ impl Gate {
     }
 
     /// For handshakes from now on. Open lines stay.
-    #[allow(dead_code, reason = "for a rotation of the CA")]
     pub fn set_tls(&self, tls: rustls::ServerConfig) -> Result<()> {
         let tls = Arc::new(tls);
         self.endpoint.set_server_config(Some(transport::quic_server(tls.clone())?));

@@ -1,7 +1,7 @@
 //! A node's session: reports come in, and desired states go out.
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use muster_shared::blob::{self, Hash};
@@ -31,7 +31,16 @@ pub(super) async fn run(
     receive: Reader,
 ) -> Result<()> {
     let session = peer.session;
-    links.pace(peer, key, STORED).await?;
+    if greeting.was_refused {
+        // A crowd of clones must use up neither the node's allowance nor, by waiting, its connections.
+        let crowd = PublicKey::from_bytes(Hash::of(key.as_bytes()).0);
+        if !links.effort.spend(crowd, 0, Instant::now()).is_zero() {
+            return conclude(send, &Message::Duplicate("many machines have this identity".to_owned())).await;
+        }
+        links.effort.spend(crowd, STORED, Instant::now());
+    } else {
+        links.pace(peer, key, STORED).await?;
+    }
     if links.sessions().insert(session, peer.orders.clone()).is_some() {
         bail!("a second session on one connection");
     }

@@ -14,6 +14,13 @@ pub struct Token {
     pub uses_left: u32,
     pub name: Option<Hostname>,
     pub needs_approval: bool,
-    /// Made for one claimed machine: whoever joins with it is that node.
+    /// Made for one claimed or reinstalled machine: whoever joins with it is that node.
     pub node: Option<NodeId>,
+}
+
+impl Token {
+    /// Those that Muster makes for its own installations name a node, and have no name to give.
+    pub fn is_an_operators(&self) -> bool {
+        self.node.is_none() || self.name.is_some()
+    }
 }

@@ -174,6 +174,37 @@ fn a_lost_agent_is_put_back_with_its_identity_unless_the_host_key_changed() {
 }
 
 #[test]
+fn a_reinstalled_machine_is_the_same_node_with_a_new_key_also_after_a_rotation() {
+    let lab = Lab::start(1);
+    let (coordinator, host) = (lab.coordinator(&Build::current()), lab.host(1));
+    coordinator.apply(&fleet("", 1, "'10.77.0.11'"));
+    let (node, claim) = (coordinator.node("lb-1").unwrap(), marker(host));
+    let key = || host.read(IDENTITY).map(|text| serde_json::from_str::<Value>(&text).unwrap()["key"].clone());
+    let comes_back_without = |old_key: Option<Value>| {
+        wait_for("a new key", || key().is_some_and(|key| Some(key) != old_key));
+        assert_claimed_as(host, &coordinator.wait_until_converged(1)[0]);
+        assert_eq!((&coordinator.node("lb-1").unwrap().id, &marker(host)), (&node.id, &claim));
+    };
+    coordinator.run(&["ca", "rotate"]).ok();
+
+    let old_key = key();
+    host.sh(&format!("systemctl stop {AGENT}; rm {IDENTITY}; systemctl start {AGENT}"));
+    comes_back_without(old_key);
+
+    let old_key = key();
+    host.write("/root/.ssh/authorized_keys", lab.public_key());
+    host.sh(
+        "cd /etc/ssh; rm ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f ssh_host_ed25519_key; systemctl restart ssh
+         systemctl disable --now muster-agent; hostname fresh
+         rm -r /etc/muster /etc/motd /var/lib/muster-agent /usr/local/bin/muster-agent /etc/systemd/system/muster-agent.service",
+    );
+    let names_the_cause = |node: &Node| node.reason.as_ref().is_some_and(|reason| reason.contains("host key changed"));
+    coordinator.wait_for_node("lb-1", "name its changed host key", names_the_cause);
+    coordinator.apply(&fleet("", 1, &format!("{{ address = '10.77.0.11', host_key = '{}' }}", host.host_key())));
+    comes_back_without(old_key);
+}
+
+#[test]
 fn a_coordinator_killed_in_mid_claim_finishes_the_same_claim() {
     let lab = Lab::start(3);
     let mut coordinator = lab.coordinator(&Build::current());

@@ -117,3 +117,22 @@ fn the_audit_trail_is_bounded_and_noise_does_not_push_out_what_people_did() {
     assert!((5000..5600).contains(&events.len()), "{}", events.len());
     assert!(events.values().any(|event| event.kind == EventKind::Revision && event.author == Some(author())));
 }
+
+#[test]
+fn a_reinstalled_machine_is_the_same_node_and_the_old_key_is_dismissed() {
+    let mut sim = Sim::converged(FLEET, &[("web", 3)]);
+    let before = sim.node("web-2").clone();
+    let secret = sim.token("web", |request| (request.name, request.replace) = (Some(before.name.clone()), true));
+    sim.advance(5);
+    assert_eq!(sim.puppets[1].dismissed, None, "the token alone changes nothing");
+
+    let key = sim.join_with(secret, "localhost", "x86_64").key;
+    assert_eq!(sim.puppets[1].dismissed, Some(Dismissal { keep_files: false }));
+    sim.restart();
+    sim.advance(5);
+    let after = sim.node("web-2");
+    assert_eq!((&after.id, after.index, after.serial, after.key), (&before.id, 2, before.serial, Some(key)));
+    assert_eq!((sim.standing("web-2").stage, sim.puppets[3].app.as_str()), (Stage::Converged, "3"));
+    let old = sim.act(|engine, now| engine.join(before.key.unwrap(), None, "", now));
+    assert!(matches!(old, Admission::Dismissed(_)));
+}

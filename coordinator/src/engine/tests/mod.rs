@@ -1,7 +1,9 @@
 //! Stories about the planner and the engine, told in memory on a clock that the test moves.
 
 mod admission;
+mod certificates;
 mod chaos;
+mod clocks;
 mod clouds;
 mod exports;
 mod feedback;
@@ -14,5 +16,6 @@ mod sim;
 mod sky;
 mod traffic;
 mod trials;
+mod twins;
 mod upkeep;
 mod vips;

@@ -177,6 +177,28 @@ fn dead_agents_are_installed_again_a_few_at_a_time_and_not_in_a_general_outage()
 }
 
 #[test]
+fn a_running_agent_that_has_lost_its_identity_joins_again_as_the_same_node() {
+    let mut sim = rack(1, &["a"]);
+    let before = sim.node("lb-1").clone();
+    sim.puppet("lb-1").powered = false;
+    sim.until("a look", |sim| !sim.jobs.is_empty());
+    let inspection = Inspection {
+        host_keys: HostKeys::default(),
+        marker: None,
+        has_identity: false,
+        agent: AgentState::Running,
+        arch: "x86_64".parse().unwrap(),
+        hostname: "debian".into(),
+    };
+    let access = sim.jobs.remove(0).access;
+    sim.act(|engine, now| engine.visited(&access, JobResult::Inspected(Ok(inspection)), now));
+    sim.puppets.clear();
+    finish_all(&mut sim);
+    assert_eq!((&sim.node("lb-1").id, sim.standing("lb-1").reason.as_str()), (&before.id, ""));
+    assert!(sim.engine.world.tombstones.contains_key(&before.key.unwrap().to_string()));
+}
+
+#[test]
 fn a_machine_that_is_gone_for_good_is_tried_until_it_is_forgotten() {
     let mut sim = rack(2, &["a", "b"]);
     sim.apply(&fleet(1, &["a"]));

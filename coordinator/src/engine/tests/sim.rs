@@ -243,8 +243,14 @@ impl Sim {
     }
 
     pub fn token(&mut self, pool: &str, adjust: impl FnOnce(&mut TokenRequest)) -> muster_shared::token::Secret {
-        let mut request =
-            TokenRequest { pool: pool.parse().unwrap(), ttl_seconds: 3600, uses: 1, name: None, needs_approval: false };
+        let mut request = TokenRequest {
+            pool: pool.parse().unwrap(),
+            ttl_seconds: 3600,
+            uses: 1,
+            name: None,
+            needs_approval: false,
+            replace: false,
+        };
         adjust(&mut request);
         self.act(|engine, now| engine.create_token(request, &author(), now)).unwrap()
     }

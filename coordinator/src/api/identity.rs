@@ -1,0 +1,108 @@
+//! The fleet's CAs, and what is amiss with the identities and clocks of its nodes.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use jiff::Timestamp;
+use muster_shared::blob::Hash;
+use muster_shared::clock;
+use muster_shared::names::Hostname;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Caller, Shared};
+use crate::daemon::Daemon;
+use crate::world::{Node, Twin, World};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CaView {
+    pub number: usize,
+    pub fingerprint: Hash,
+    pub created_at: Timestamp,
+    pub state: CaState,
+    /// How many nodes trust it.
+    pub nodes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CaState {
+    Current,
+    /// Its key is gone, and the certificates that it gave to nodes are still taken.
+    Accepted,
+    Retired,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CaStatus {
+    /// Oldest first.
+    pub authorities: Vec<CaView>,
+    /// The nodes that still trust an older CA.
+    pub behind: Vec<Hostname>,
+}
+
+pub fn routes() -> Router<Arc<Daemon>> {
+    Router::new().route("/v1/ca", get(status)).route("/v1/ca/rotate", post(rotate)).route("/v1/ca/retire", post(retire))
+}
+
+async fn status(State(daemon): Shared) -> Answer<CaStatus> {
+    Ok(Json(daemon.engine.read(|engine, _| ca_status(&engine.world)).await?))
+}
+
+async fn rotate(State(daemon): Shared, Caller(author): Caller) -> Answer<CaStatus> {
+    let rotated =
+        daemon.engine.change(move |engine, now| engine.rotate_ca(&author, now).map(|()| ca_status(&engine.world)));
+    Ok(Json(rotated.await??))
+}
+
+async fn retire(State(daemon): Shared, Caller(author): Caller) -> Answer<CaStatus> {
+    let retired = daemon.engine.change(move |engine, now| {
+        engine.retire_cas(&author, now);
+        ca_status(&engine.world)
+    });
+    Ok(Json(retired.await?))
+}
+
+fn ca_status(world: &World) -> CaStatus {
+    let current = world.keys.current();
+    let pins = || world.nodes.values().filter_map(|node| Some((node, node.credential?.ca)));
+    let authorities = (1..).zip(&world.keys.authorities).map(|(number, ca)| {
+        let fingerprint = ca.fingerprint();
+        let state = match ca.retired {
+            _ if Some(fingerprint) == current => CaState::Current,
+            false => CaState::Accepted,
+            true => CaState::Retired,
+        };
+        let nodes = pins().filter(|(_, pin)| *pin == fingerprint).count();
+        CaView { number, fingerprint, created_at: ca.created_at, state, nodes }
+    });
+    let mut behind: Vec<_> =
+        pins().filter(|(_, pin)| Some(*pin) != current).map(|(node, _)| node.name.clone()).collect();
+    behind.sort();
+    CaStatus { authorities: authorities.collect(), behind }
+}
+
+/// What needs an operator, although the node works.
+pub fn warnings(node: &Node, clock_offset: Option<i64>) -> Vec<String> {
+    let twin = node.twin.as_ref().map(|Twin { incumbent, refused }| {
+        format!(
+            "cloned: the machines at {incumbent} and {refused} have one identity, and the second is refused; \
+             run `muster-agent install --new-identity --join TOKEN` there"
+        )
+    });
+    let clock =
+        clock_offset.and_then(clock::discrepancy).map(|how| format!("wrong clock: it is {how} the coordinator's"));
+    twin.into_iter().chain(clock).collect()
+}
+
+/// If most nodes agree with each other and not with the coordinator, the fault is the coordinator's.
+pub fn clock_problem(world: &World) -> Option<String> {
+    let mut offsets: Vec<i64> = world.seen.presence.values().map(|presence| presence.clock_offset).collect();
+    offsets.sort_unstable();
+    let (median, online) = (*offsets.get(offsets.len() / 2)?, offsets.len());
+    let how = clock::discrepancy(median.saturating_neg())?;
+    let agreeing = offsets.iter().filter(|offset| offset.abs_diff(median) <= clock::TOLERANCE).count();
+    (agreeing > 1 && agreeing * 2 > online)
+        .then(|| format!("the coordinator's clock is wrong: it is {how} that of {agreeing} of {online} online nodes"))
+}

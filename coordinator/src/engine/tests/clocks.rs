@@ -1,0 +1,85 @@
+use muster_shared::token::Secret;
+use muster_shared::wire::Message;
+
+use super::sim::Sim;
+use crate::api::identity::{clock_problem, warnings};
+use crate::engine::{Admission, Report};
+
+const YEAR: i64 = 31_556_952;
+
+fn is_good(sim: &mut Sim, secret: Secret) -> bool {
+    let key = sim.fresh_key();
+    matches!(sim.act(|engine, now| engine.join(key, Some(secret), "", now)), Admission::Admitted(_))
+}
+
+fn warned(sim: &Sim, name: &str) -> String {
+    let node = sim.node(name);
+    warnings(node, Some(sim.engine.world.seen.presence[&node.id].clock_offset)).concat()
+}
+
+#[test]
+fn a_token_lasts_its_hour_wherever_the_clock_jumps_to() {
+    for (before, after) in [(0, 30 * YEAR), (0, -30 * YEAR), (30 * YEAR, 0), (0, 3600)] {
+        let mut sim = Sim::converged("[pools.web]", &[]);
+        sim.skew = before;
+        let secret = sim.token("web", |request| request.uses = 9);
+        sim.skew = after;
+        sim.advance(3590);
+        assert!(is_good(&mut sim, secret));
+        sim.restart();
+        sim.advance(10);
+        assert!(!is_good(&mut sim, secret));
+    }
+}
+
+#[test]
+fn a_clock_that_is_set_back_while_the_coordinator_is_down_prolongs_no_token() {
+    let mut sim = Sim::converged("[pools.web]", &[]);
+    let secret = sim.token("web", |request| request.uses = 9);
+    sim.skew = -30 * YEAR;
+    sim.restart();
+    sim.restart();
+    assert!(is_good(&mut sim, secret));
+    sim.advance(3600);
+    assert!(!is_good(&mut sim, secret));
+    assert_eq!(sim.trail().matches("the coordinator's clock was set back by 30 years").count(), 1);
+}
+
+#[test]
+fn a_soak_and_a_rollout_take_no_notice_of_the_clock() {
+    let fleet =
+        |text| format!("[rollout]\nsoak = '60s'\n[pools.web]\n[[files]]\npath = '/etc/app'\ncontent = '{text}'");
+    let [steady, forward, back] = [0, 30 * YEAR, -30 * YEAR].map(|skew| {
+        let mut sim = Sim::converged(&fleet("old"), &[("web", 3)]);
+        sim.apply(&fleet("new"));
+        sim.advance(10);
+        sim.skew = skew;
+        sim.until("the end of the rollout", |sim| !sim.state().is_open())
+    });
+    assert!(steady > 50);
+    assert_eq!((forward, back), (steady, steady));
+}
+
+#[test]
+fn a_lone_wrong_clock_is_the_nodes_and_one_that_most_disagree_with_is_the_coordinators() {
+    let mut sim = Sim::converged("[pools.web]", &[("web", 3)]);
+    let set_clock = |sim: &mut Sim, seconds: fn(i64) -> i64| {
+        let (id, session) = (sim.puppets[0].id.clone(), sim.puppets[0].session.unwrap());
+        sim.act(|engine, now| engine.report(&id, session, Report::Clock(seconds(now.wall.as_second())), now));
+    };
+    set_clock(&mut sim, |now| now + 7200);
+    assert_eq!(warned(&sim, "web-1"), "wrong clock: it is 2 h ahead of the coordinator's");
+    assert_eq!((warned(&sim, "web-2").as_str(), clock_problem(&sim.engine.world)), ("", None));
+    set_clock(&mut sim, |_| i64::MIN);
+    assert!(warned(&sim, "web-1").contains("years behind"));
+
+    sim.skew = -20 * YEAR;
+    let now = sim.act(|_, now| now.wall.as_second());
+    let problem = clock_problem(&sim.engine.world).unwrap();
+    assert_eq!(problem, "the coordinator's clock is wrong: it is 20 years behind that of 2 of 3 online nodes");
+    assert_eq!(sim.puppets[1].told, [Message::Clock(now)]);
+
+    sim.skew = 0;
+    sim.act(|_, _| ());
+    assert_eq!((warned(&sim, "web-2").as_str(), clock_problem(&sim.engine.world)), ("", None));
+}
