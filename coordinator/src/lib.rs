@@ -4,9 +4,11 @@
 //! decisions out; none of the last three does I/O. `daemon` ties them to `store`, `links`, `providers` and `api`.
 
 mod api;
+mod backup;
 pub mod bootstrap;
 pub mod cli;
 mod daemon;
+mod doctor;
 mod engine;
 mod fleet;
 mod links;

@@ -1,6 +1,7 @@
 //! What Muster's agent and coordinator must agree on: names, the desired state, reports, the wire and trust.
 
 pub mod blob;
+pub mod checkup;
 pub mod clock;
 pub mod desired;
 pub mod diff;

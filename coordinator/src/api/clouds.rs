@@ -55,6 +55,35 @@ pub(super) async fn verify(daemon: &Daemon, proposal: &Proposal) -> Result<Vec<S
     Ok(verdicts.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>().map_err(Refusal::Conflict)?)
 }
 
+/// Refuses a new value for a cloud's credentials to which the fleet's servers would look deleted.
+pub(super) async fn verify_secret(daemon: &Daemon, name: &Name, value: &[u8]) -> Result<(), Failure> {
+    let secret = crate::fleet::SecretRef::Named(name.clone());
+    let witnesses = daemon.engine.read(move |engine, _| {
+        let world = &engine.world;
+        let accounts = cloud::accounts(world).into_iter().filter(|(_, account)| account.credentials == secret);
+        let of_account = |(key, account): (crate::world::AccountKey, &crate::fleet::cloud::Account)| {
+            let servers = world.servers.iter().filter(|(id, server)| {
+                let is_there = server.hindrance().is_none() || world.seen.presence.contains_key(*id);
+                server.account.key() == key && server.lifecycle == Lifecycle::Ready && is_there
+            });
+            (account.clone(), servers.filter_map(|(_, server)| server.id.clone()).take(3).collect::<Vec<_>>())
+        };
+        accounts.map(of_account).collect::<Vec<_>>()
+    });
+    for (account, servers) in witnesses.await? {
+        if daemon::clouds::is_other_project(daemon, &account, value, &servers).await {
+            return Err(Refusal::Conflict(format!(
+                "the new credentials do not see {} of provider {}, so nothing was set; for another project, make a new \
+                 provider, secret and pool",
+                muster_shared::text::some_of(&servers),
+                account.name
+            ))
+            .into());
+        }
+    }
+    Ok(())
+}
+
 /// `None` for a machine that joined with a token.
 pub fn lifecycle(world: &World, node: &Node) -> Option<Lifecycle> {
     Some(match (world.servers.get(&node.id), &node.claim) {
@@ -120,7 +149,7 @@ pub fn machines(world: &World, name: &Name, pool: &CloudPool) -> Vec<MachineView
 }
 
 pub fn stoppage(world: &World, pool: &Name) -> Option<String> {
-    let (name, why) = size::failure(world, pool)?;
+    let Some((name, why)) = size::failure(world, pool) else { return cloud::strays::stoppage(world, pool) };
     Some(format!(
         "pool {pool} orders no more machines, because {name} failed: {why}; the next `muster apply` tries again"
     ))

@@ -1,7 +1,9 @@
 //! The HTTP API, which is all that the command line speaks.
 
+mod backup;
 pub mod clouds;
 mod commands;
+mod doctor;
 pub mod exports;
 pub mod identity;
 mod queries;
@@ -60,6 +62,8 @@ pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Resul
         .route("/v1/releases", get(queries::releases).post(uploads::release))
         .route("/v1/missing-blobs", post(uploads::missing))
         .route("/v1/blobs/{hash}", put(uploads::blob))
+        .route("/v1/backup", post(backup::take))
+        .route("/v1/doctor", get(doctor::examine))
         .merge(exports::routes())
         .merge(identity::routes())
         .merge(secrets::routes())

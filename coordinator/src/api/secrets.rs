@@ -58,6 +58,7 @@ async fn list(State(daemon): Shared) -> Answer<Vec<SecretView>> {
 }
 
 async fn set(State(daemon): Shared, Caller(author): Caller, Path(name): Path<Name>, value: Bytes) -> Answer<SecretSet> {
+    super::clouds::verify_secret(&daemon, &name, &value).await?;
     let set = daemon.engine.change(move |engine, now| {
         engine.set_secret(&name, &value, &author, now).map(|revision| {
             let version = engine.world.secret_names.get(&name).map_or(0, |secret| secret.version.number);

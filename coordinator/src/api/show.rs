@@ -130,6 +130,7 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
         nodes: count(&nodes),
         attention: attention(nodes).into_iter().take(MOST_IN_STATUS).collect(),
         problems: store
+            .chain(crate::plan::recovery::problems(world))
             .chain(shortages)
             .chain(releases_underway(world, None).filter_map(Result::err))
             .chain(vips)

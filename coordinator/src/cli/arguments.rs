@@ -137,6 +137,15 @@ pub enum Command {
     /// Register or list agent binaries
     #[command(subcommand)]
     Release(ReleaseCommand),
+    /// Write the whole fleet, with its keys and secrets, to one file
+    Backup {
+        /// "-" is standard output
+        file: PathBuf,
+    },
+    /// Set up a state directory from a backup, while no coordinator runs
+    Restore(super::backup::Restore),
+    /// Test each link in the chain, and say what to fix
+    Doctor(crate::store::Location),
     /// Run a coordinator and three confined agents through a short tour
     Demo,
 }

@@ -55,16 +55,25 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let lost = |error: reqwest::Error| match UnixStream::connect(&self.short.path) {
+        let body = self.open(request).await?.bytes().await.map_err(|error| self.lost(error))?;
+        serde_json::from_slice(&body).context("cannot read the coordinator's answer; is it another build?")
+    }
+
+    fn lost(&self, error: reqwest::Error) -> Unreachable {
+        match UnixStream::connect(&self.short.path) {
             Err(cause) if error.is_connect() => unreachable(&self.socket, &cause),
             _ => Unreachable(format!("the coordinator did not answer: {:#}", anyhow!(error.without_url()))),
-        };
-        let response = request.send().await.map_err(lost)?;
-        let status = response.status();
-        let body = response.bytes().await.map_err(lost)?;
-        if status.is_success() {
-            return serde_json::from_slice(&body).context("cannot read the coordinator's answer; is it another build?");
         }
+    }
+
+    /// Gives an answer that is no error, with its body still to be read.
+    pub async fn open(&self, request: RequestBuilder) -> Result<reqwest::Response> {
+        let response = request.send().await.map_err(|error| self.lost(error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = response.bytes().await.map_err(|error| self.lost(error))?;
         let why = serde_json::from_slice::<ErrorView>(&body)
             .map_or_else(|_| String::from_utf8_lossy(&body).into_owned(), |view| view.error);
         if status == reqwest::StatusCode::SERVICE_UNAVAILABLE {

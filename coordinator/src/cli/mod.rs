@@ -2,9 +2,11 @@
 
 mod apply;
 mod arguments;
+mod backup;
 mod ca;
 mod client;
 mod demo;
+mod doctor;
 mod exports;
 mod output;
 mod progress;
@@ -65,6 +67,9 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
             muster_shared::logging::start_logging();
             daemon::serve(daemon::Options { state_dir, listen, advertise }, stamp).await?;
         }
+        Command::Backup { file } => backup::backup(&client()?, &file, json).await?,
+        Command::Restore(restore) => backup::restore(state_dir.as_deref(), restore, json)?,
+        Command::Doctor(location) => return doctor::run(state_dir.as_deref(), &location, &stamp, json).await,
         Command::Demo => demo::run().await?,
         Command::Exec(exec) => return tasks::exec(&client()?, exec, json).await,
         Command::Init { fleet } => apply::init(&fleet)?,

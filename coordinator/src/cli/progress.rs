@@ -114,7 +114,8 @@ fn failure(progress: &Progress, manner: &Manner) -> Option<String> {
             "revision {revision} is not done after {timeout}\ncause: {reason}\nnext:  it goes on; `muster status` follows it"
         ));
     }
-    let stuck = progress.attention.iter().filter(|node| matches!(node.state, Stage::Failed | Stage::Paused));
+    let stuck =
+        progress.attention.iter().filter(|node| matches!(node.state, Stage::Failed | Stage::Paused | Stage::Ahead));
     let causes = stuck.map(|node| format!("{}: {}", node.name, node.reason.as_deref().unwrap_or_default()));
     let causes: Vec<_> =
         progress.machine_failures.iter().cloned().chain(causes).map(|cause| format!("\ncause: {cause}")).collect();

@@ -39,10 +39,27 @@ fn client(daemon: &Daemon, account: &Account, credentials: Option<&Sealed>) -> R
     if let Some((_, client)) = clients.get(&account.key()).filter(|(made_from, _)| made_from == credentials) {
         return Ok(client.clone());
     }
-    let fleet = format!("{:.12}", daemon.authority.fleet());
-    let client = Arc::new(Client::new(account, unseal(daemon, credentials)?.trim(), &fleet)?);
+    let client = Arc::new(new_client(daemon, account, &unseal(daemon, credentials)?)?);
     clients.insert(account.key(), (credentials.clone(), client.clone()));
     Ok(client)
+}
+
+fn new_client(daemon: &Daemon, account: &Account, credentials: &str) -> Result<Client> {
+    Client::new(account, credentials.trim(), &format!("{:.12}", daemon.authority.fleet()))
+}
+
+/// Whether the cloud takes these credentials, and says that it has none of these servers.
+pub async fn is_other_project(daemon: &Daemon, account: &Account, credentials: &[u8], servers: &[ProviderId]) -> bool {
+    let ask = async {
+        let client = new_client(daemon, account, &String::from_utf8_lossy(credentials))?;
+        for id in servers {
+            if client.server(id).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok::<_, CloudError>(!servers.is_empty())
+    };
+    matches!(tokio::time::timeout(VERIFY_TIMEOUT, ask).await, Ok(Ok(true)))
 }
 
 pub async fn run(daemon: Arc<Daemon>, CloudJob { account, credentials, call }: CloudJob) {

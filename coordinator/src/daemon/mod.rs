@@ -1,6 +1,7 @@
 //! `muster serve`: sets up the state directory, and joins the engine to the network, the store and SSH.
 
 pub mod clouds;
+mod distrust;
 mod greeting;
 mod handle;
 mod inbox;
@@ -44,6 +45,8 @@ pub struct Options {
 pub struct Daemon {
     pub engine: Handle,
     pub stamp: Stamp,
+    pub directory: PathBuf,
+    pub bound: SocketAddr,
     /// Where agents are told to find this coordinator.
     pub addresses: Vec<Endpoint>,
     pub authority: Authority,
@@ -57,6 +60,7 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
     umask(Mode::from_bits_truncate(0o027));
     let directory = std::path::absolute(options.state_dir.as_deref().unwrap_or(Path::new(sockets::DEFAULT_STATE_DIR)))?;
     let _lock = lock(&directory)?;
+    crate::backup::check_finished(&directory)?;
     let mut store = Embedded::open(&directory.join("state.redb"))?;
     let vault = Arc::new(Vault::open(&directory.join("state.key"), !store.range(pki::RECORD)?.is_empty())?);
     let (authority, maintenance_key) = pki::open(&mut store, &vault)?;
@@ -80,6 +84,8 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
     let daemon = Arc::new(Daemon {
         engine: handle.clone(),
         stamp,
+        directory: directory.clone(),
+        bound,
         addresses,
         authority,
         vault,
@@ -92,6 +98,7 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
     let attending = links.clone();
     let gate =
         Gate::open(udp, endpoint, tls, move |line| attending.attend(line), crate::bootstrap::port(daemon.clone()))?;
+    tokio::spawn(distrust::pass_on(gate.distrusted_by.subscribe(), handle.clone()));
     let act = effects(daemon.clone(), links, gate.clone(), visitor);
     let runtime = tokio::runtime::Handle::current();
     let mut engine_thread = tokio::task::spawn_blocking(move || inbox.run(engine, Box::new(store), &runtime, act));
@@ -120,7 +127,7 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
     ended?
 }
 
-fn lock(directory: &Path) -> Result<File> {
+pub fn lock(directory: &Path) -> Result<File> {
     let opened = DirBuilder::new()
         .recursive(true)
         .mode(0o700)

@@ -10,9 +10,10 @@ use muster_shared::token::Secret;
 use super::{Effect, Engine, Refusal};
 use crate::fleet::{Access, MachineId};
 use crate::plan::claims::{self, Step};
+use crate::plan::recovery;
 use crate::providers::ssh::{AgentState, HostKeys, Inspection, Marker, SshError};
 use crate::store::vault::Sealed;
-use crate::world::{Author, DrainCause, EventKind, Finding, Node, Now, Token};
+use crate::world::{Author, Claim, DrainCause, EventKind, Finding, Node, Now, Token};
 
 const INSTALL_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
@@ -200,6 +201,8 @@ impl Engine {
                 let mut record = self.world.machines.get(&machine).cloned().unwrap_or_default();
                 (record.host_keys, record.jump) = (inspection.host_keys.clone(), access.jump.clone());
                 self.world.machines.insert(machine.clone(), record);
+                self.heed_namesake(&machine, inspection.marker.as_ref());
+                self.restore_claim(access, &inspection, now);
                 self.interpret(&machine, inspection)
             }
             JobResult::Installed(id, result) => {
@@ -253,6 +256,39 @@ impl Engine {
         self.note(&machine, finding, now);
     }
 
+    /// A coordinator with no nodes that meets its own fleet's name under another CA has probably lost its state. The
+    /// spare machines would make a second fleet, with the same names and VIPs.
+    fn heed_namesake(&mut self, machine: &MachineId, marker: Option<&Marker>) {
+        let name = self.world.fleet().filter(|_| self.world.is_newborn()).map(|fleet| &fleet.name);
+        if !marker.is_some_and(|marker| marker.ca != self.ca && Some(&marker.fleet) == name) {
+            self.world.seen.omens.namesake_fleet_on.take_if(|earlier| earlier == machine);
+            return;
+        }
+        self.world.seen.omens.namesake_fleet_on = Some(machine.clone());
+        let trouble = recovery::mistaken_start(&self.world).map(Finding::Trouble);
+        let visits = self.world.seen.visits.values_mut();
+        visits
+            .filter(|visit| matches!(visit.finding, Some(Finding::Free { .. })))
+            .for_each(|visit| visit.finding = trouble.clone());
+    }
+
+    /// Ties a node that joined after a backup to the machine that carries its marker.
+    fn restore_claim(&mut self, access: &Access, inspection: &Inspection, now: Now) {
+        let (machine, ours) = (access.machine(), inspection.marker.as_ref().filter(|marker| marker.ca == self.ca));
+        let node = ours.and_then(|marker| self.world.nodes.get(&marker.node));
+        let Some(node) = node.filter(|node| node.claim.is_none() && node.hosting.is_none()).cloned() else { return };
+        let rack = self.world.fleet().and_then(|fleet| fleet.pools.get(&node.pool)?.rack.as_ref());
+        let Some(listed) = rack.and_then(|rack| rack.machines.iter().find(|listed| listed.access.machine() == machine))
+        else {
+            return;
+        };
+        let claim =
+            Claim { access: access.clone(), zone: listed.zone.clone(), arch: inspection.arch.clone(), installed: true };
+        let message = format!("machine {machine} was claimed for it after the backup");
+        self.world.record(now, EventKind::Membership, None, Some(&node.name), &message);
+        self.update_node(&node.id, |node| node.claim = Some(claim));
+    }
+
     fn interpret(&self, machine: &MachineId, inspection: Inspection) -> Option<Finding> {
         let Inspection { marker, has_identity, agent, arch, hostname, .. } = inspection;
         let claimant = self
@@ -263,7 +299,13 @@ impl Engine {
         let trouble = |why: String| Some(Finding::Trouble(why));
         match (marker, claimant) {
             (Some(marker), _) if marker.ca != self.ca => {
-                trouble(format!("it belongs to another fleet, {}", marker.fleet))
+                let is_namesake = self.world.seen.omens.namesake_fleet_on.as_ref() == Some(machine);
+                let hint = if is_namesake {
+                    format!(", which has this one's name; {}", recovery::WRONG_DIRECTORY)
+                } else {
+                    String::new()
+                };
+                trouble(format!("it belongs to another fleet, {}{hint}", marker.fleet))
             }
             (Some(marker), claimant) if claimant.is_none_or(|node| node.id != marker.node) => {
                 match self.world.nodes.get(&marker.node) {
@@ -282,6 +324,9 @@ impl Engine {
             },
             (_, None) if has_identity => {
                 trouble("its agent has joined a fleet; `muster-agent uninstall` there frees it".into())
+            }
+            (_, None) if self.world.seen.omens.namesake_fleet_on.is_some() && self.world.is_newborn() => {
+                recovery::mistaken_start(&self.world).map(Finding::Trouble)
             }
             (_, None) => self.first_agent(&arch).map_or_else(trouble, |_| Some(Finding::Free { arch, hostname })),
         }

@@ -15,6 +15,7 @@ mod live;
 mod machines;
 mod pacing;
 mod reports;
+mod restore;
 mod revise;
 mod secrets;
 mod showing;
@@ -192,6 +193,7 @@ impl Engine {
 
     /// Does all that can be done now, and says when to be called again if nothing happens before.
     pub fn tick(&mut self, now: Now) -> Option<Duration> {
+        self.tend_recovery(now);
         let grace = self.end_grace(now);
         self.world.seen.vacated.retain(|_, until| *until > now.up);
         let rollout = loop {
@@ -258,6 +260,7 @@ impl Engine {
             }
             None => {
                 self.world.nodes.remove(id);
+                self.world.withheld.remove(id);
                 self.drop_exports(id);
             }
         }
@@ -309,6 +312,7 @@ impl Engine {
                 let prospect = Member::of(&self.arrived(node, goal));
                 let prospect = self.renderer.render(goal, &prospect);
                 self.changes.insert(id.clone(), Change::between(&output, &prospect, build));
+                self.reckon_with_the_unknown(&id, &prospect);
                 reads.extend(prospect.reads);
                 inputs = prospect.inputs;
             }
@@ -316,6 +320,9 @@ impl Engine {
                 self.readers.entry(pool).or_default().insert(id.clone());
             }
             self.subscribe(&id, &inputs);
+            if self.withholds(&id, &output) {
+                continue;
+            }
             let output = self.let_through(&id, output, now);
             let old = self.outputs.insert(id.clone(), output.clone());
             if !self.queue_state(&id, old.as_ref(), &output) {
@@ -348,7 +355,9 @@ impl Engine {
             return;
         }
         self.generations += 1;
-        let generation = Generation { epoch: self.world.control.epoch, counter: self.generations };
+        let generation = Generation { epoch: self.world.epoch_of(id), counter: self.generations };
+        // After a restore, a state that the node has is sent once more, under a generation of the new epoch.
+        let held = held.filter(|held| held.generation.epoch == generation.epoch);
         let header = held.is_none().then(|| Header {
             generation,
             digest,

@@ -109,6 +109,7 @@ impl Engine {
         addresses: Vec<Endpoint>,
         now: Now,
     ) -> Admission<Welcome> {
+        self.recognise(key, &greeting, now);
         let node = self.world.seen.by_key.get(&key).and_then(|id| self.world.nodes.get(id)).cloned();
         let (Some(node), Some(fleet)) = (node, self.world.fleet().map(|fleet| fleet.name.clone())) else {
             return self.turn_away(

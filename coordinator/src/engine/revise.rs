@@ -42,7 +42,7 @@ pub struct Draft {
 
 impl Engine {
     pub fn draft(&self, proposal: Proposal, author: &Author, read: Read<'_>, now: Now) -> Result<Draft, Refusal> {
-        let mut warnings = Vec::new();
+        let mut warnings = crate::plan::recovery::warnings(&self.world);
         let (fleet, agent, pins, summary) = match proposal {
             Proposal::Fleet(fleet) => {
                 let agent = self.agent_for(&fleet, &mut warnings)?;
@@ -62,15 +62,16 @@ impl Engine {
         self.check_secrets(&fleet, &pins)?;
         let reshaped = reshape(&self.world, &fleet).map_err(Refusal::Conflict)?;
         self.check_protection(&reshaped, &fleet)?;
-        let revises = !self.world.latest().is_some_and(|(latest, rollout)| {
-            let going =
-                matches!(rollout.state, RolloutState::Running | RolloutState::Done) && rollout.setbacks.is_empty();
-            going
-                && latest.fleet == fleet
-                && latest.agent == agent
-                && latest.pins == pins
-                && self.world.fleet() == Some(&fleet)
-        });
+        let revises = self.needs_revision()
+            || !self.world.latest().is_some_and(|(latest, rollout)| {
+                let going =
+                    matches!(rollout.state, RolloutState::Running | RolloutState::Done) && rollout.setbacks.is_empty();
+                going
+                    && latest.fleet == fleet
+                    && latest.agent == agent
+                    && latest.pins == pins
+                    && self.world.fleet() == Some(&fleet)
+            });
         let mut revision = self.next_revision(fleet, agent, pins, author, summary, now);
         self.check_vips(&revision, &mut warnings)?;
         self.check_floating_ips(&revision.fleet)?;
@@ -118,6 +119,7 @@ impl Engine {
             )));
         }
 
+        self.check_recovery(&revision.fleet, allow_destroy)?;
         let fleet = revision.fleet.clone();
         if revises {
             self.world.control.update(|control| control.pools_from = revision.number);
@@ -128,6 +130,7 @@ impl Engine {
         for (id, node) in reshaped {
             self.replace_node(&id, Some(node));
         }
+        self.take_on(number, now);
         self.follow_renamed_pools(&fleet);
         self.follow_cloud_pools(&fleet);
         self.forget_machine_troubles();

@@ -51,6 +51,8 @@ pub struct Gate {
     guests: Slots,
     lines: Mutex<Vec<Weak<Direct>>>,
     listeners: Mutex<JoinSet<()>>,
+    /// The last peer that broke off its handshake because it does not know the fleet's CA.
+    pub distrusted_by: tokio::sync::watch::Sender<Option<IpAddr>>,
 }
 
 fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -80,6 +82,7 @@ impl Gate {
             guests: Slots::new(GUESTS.0, GUESTS.1),
             lines: Mutex::default(),
             listeners: Mutex::default(),
+            distrusted_by: Default::default(),
         });
         let mut listeners = JoinSet::new();
         listeners.spawn(gate.clone().listen_on_udp());
@@ -199,6 +202,9 @@ impl Gate {
         let line = match line.await {
             Ok(line) => line,
             Err(error) => {
+                if says_unknown_ca(&error) {
+                    self.distrusted_by.send_replace(Some(ip));
+                }
                 tracing::debug!("a handshake with {ip} failed: {}", one_line(&error.to_string()));
                 return sleep_until(paid_at).await;
             }
@@ -221,6 +227,14 @@ impl Gate {
         lock(&self.lines).push(Arc::downgrade(&line));
         (self.attend)(line);
     }
+}
+
+fn says_unknown_ca(error: &anyhow::Error) -> bool {
+    let alert = rustls::AlertDescription::UnknownCA;
+    let over_tcp = error.downcast_ref::<io::Error>().and_then(|error| error.get_ref()?.downcast_ref());
+    over_tcp == Some(&rustls::Error::AlertReceived(alert))
+        || matches!(error.downcast_ref(), Some(quinn::ConnectionError::ConnectionClosed(close))
+            if close.error_code == quinn::TransportErrorCode::crypto(alert.into()))
 }
 
 async fn shake_hands(incoming: quinn::Incoming) -> Result<Connection> {

@@ -26,7 +26,7 @@ pub(super) async fn run(
     links: &Links,
     peer: &Peer,
     key: PublicKey,
-    greeting: Greeting,
+    mut greeting: Greeting,
     send: Writer,
     receive: Reader,
 ) -> Result<()> {
@@ -44,7 +44,10 @@ pub(super) async fn run(
     if links.sessions().insert(session, peer.orders.clone()).is_some() {
         bail!("a second session on one connection");
     }
-    let Caller { remote, .. } = peer.line.caller();
+    let Caller { remote, certificate, .. } = peer.line.caller();
+    greeting
+        .known_as
+        .take_if(|place| certificate.and_then(|der| crate::pki::certified_node(&der)).as_ref() != Some(&place.node));
     let (link, addresses) = ((session, remote), links.daemon.addresses.clone());
     let admission = links.daemon.engine.greet(key, link, greeting, addresses).await;
     let welcome = match admission.map(Admission::into_result) {

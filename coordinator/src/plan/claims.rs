@@ -132,8 +132,11 @@ pub fn decide(world: &World, now: Now) -> Steps {
     for (machine, _) in world.machines.iter().filter(|(_, record)| record.cleanup.is_some()) {
         steps.when_due(world.seen.visits.get(machine), now, || Step::Clean(machine.clone()));
     }
-    if world.control.frozen_by.is_none() {
-        steps.fill_pools(world, now);
+    let is_searching = steps.find_claims(world, now);
+    if !world.stands_still() {
+        if !is_searching {
+            steps.fill_pools(world, now);
+        }
         steps.tend_agents(world, now);
     }
     steps
@@ -155,6 +158,24 @@ impl Steps {
             _ => self.now.push(step()),
         }
         true
+    }
+
+    /// Looks for the machines of nodes that were claimed after a backup. Says whether some have yet to be seen.
+    fn find_claims(&mut self, world: &World, now: Now) -> bool {
+        let Some(fleet) = world.fleet().filter(|_| world.recovery.since.is_some()) else { return false };
+        let mut is_searching = false;
+        for (_, rack) in fleet.racks().filter(|(pool, _)| world.nodes_in(fleet, pool).any(|node| node.claim.is_none()))
+        {
+            let survey = Survey::new(world);
+            for machine in
+                rack.machines.iter().filter(|m| survey.availability(&m.access.machine()) == Availability::Unseen)
+            {
+                let visit = world.seen.visits.get(&machine.access.machine());
+                self.when_due(visit, now, || Step::Inspect(machine.access.clone()));
+                is_searching = true;
+            }
+        }
+        is_searching
     }
 
     fn fill_pools(&mut self, world: &World, now: Now) {
@@ -198,7 +219,8 @@ impl Steps {
         let mut reinstalls = claimed()
             .filter(|(_, claim)| claim.installed && visit(&claim.access).is_some_and(|visit| visit.underway))
             .count();
-        for (node, claim) in claimed() {
+        // The machine of a node that only a backup knows may have been released, and given other work.
+        for (node, claim) in claimed().filter(|(node, _)| !world.is_unheard(&node.id)) {
             let visit = visit(&claim.access);
             if !claim.installed {
                 self.when_due(visit, now, || Step::Install(node.id.clone()));

@@ -12,6 +12,7 @@ pub mod live;
 pub mod memo;
 pub mod naming;
 pub mod preview;
+pub mod recovery;
 pub mod render;
 pub mod reshape;
 pub mod resources;

@@ -283,6 +283,12 @@ impl Preview<'_> {
                 PlannedChange::new(action, subject.to_owned(), detail.clone())
             });
         };
+        if let Some((notes, has_it)) = super::recovery::fate(self.world, node, old, new) {
+            notes.into_iter().for_each(|(subject, detail)| note(Action::Change, subject, detail));
+            if has_it {
+                return;
+            }
+        }
         if let Some((build, wanted)) = node.build.as_ref().zip(new.agent.as_ref()) {
             let versions = format!("{} -> {}", build.commit.short(), wanted.commit.short());
             if change::upgrades(old, new, build) {

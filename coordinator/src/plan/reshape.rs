@@ -12,11 +12,13 @@ use crate::world::{Addresses, Claim, Hosting, Naming, Node, Now, World};
 pub fn reshape(world: &World, fleet: &Fleet) -> Result<BTreeMap<NodeId, Node>, String> {
     let nodes = &*world.nodes;
     let mut reshaped = nodes.clone();
+    let undecided: Vec<_> = reshaped.extract_if(.., |_, node| world.is_undecided(node)).collect();
     let new_names: HashMap<&Name, &Name> =
         fleet.pools.iter().filter_map(|(name, pool)| Some((pool.renamed_from.as_ref()?, name))).collect();
     let machines = fleet.racks().flat_map(|(pool, rack)| rack.machines.iter().map(move |machine| (machine, pool)));
     let machines: HashMap<_, _> = machines.map(|(machine, pool)| (machine.access.machine(), (machine, pool))).collect();
-    let occupied: std::collections::HashSet<_> = nodes.values().map(|node| &node.pool).collect();
+    let occupied: std::collections::HashSet<_> =
+        nodes.values().filter(|node| !world.is_undecided(node)).map(|node| &node.pool).collect();
 
     for node in reshaped.values_mut() {
         // A former name is back when an earlier revision is.
@@ -47,10 +49,11 @@ pub fn reshape(world: &World, fleet: &Fleet) -> Result<BTreeMap<NodeId, Node>, S
             .filter(|node| node.pool == *pool && node.claim.is_some() && node.hosting.is_none() && node.counts())
             .collect();
         // Claims that never came to anything go first, then the highest numbers.
-        claimed.sort_by_key(|node| (node.key.is_none(), node.index));
+        claimed.sort_by_key(|node| (node.key.is_none(), world.is_unheard(&node.id), node.index));
         claimed.into_iter().skip(rack.size).for_each(|node| node.leaving = true);
     }
     super::cloud::size::reshape(world, fleet, &mut reshaped);
+    reshaped.extend(undecided);
     Ok(reshaped)
 }
 

@@ -48,6 +48,9 @@ pub enum Decision {
 
 /// `changes` has an entry for each managed node that is not on its goal.
 pub fn decide(world: &World, changes: &BTreeMap<NodeId, Change>, now: Now) -> Decision {
+    if let Some(wait) = super::recovery::wait(world) {
+        return Decision::Wait(wait, None);
+    }
     let doubt = match review_passed(world, now) {
         Some(failure @ Decision::Fail { .. }) => return failure,
         doubt => doubt,

@@ -22,6 +22,8 @@ pub enum Stage {
     /// The coordinator has just started, and the node has not called yet.
     Unknown,
     Unapproved,
+    /// It may have something newer than a restored record says, and is sent nothing before an apply.
+    Ahead,
     Paused,
     /// Its pool only reports, and it is not as wanted.
     Differs,
@@ -158,6 +160,7 @@ pub fn recent_activity(world: &World, node: &Node, limit: Duration, now: Now) ->
 
 pub fn standing(world: &World, node: &Node) -> Standing {
     let (stage, reason) = match world.seen.presence.get(&node.id) {
+        _ if let Some(standing) = super::recovery::standing(world, node) => standing,
         _ if !node.approved => (Stage::Unapproved, format!("waiting for `muster node approve {}`", node.name)),
         _ if let Some(standing) = unborn(world, node) => standing,
         Some(presence) => connected(world, node, presence),

@@ -20,6 +20,7 @@ pub enum Wait {
         node: Hostname,
     },
     Frozen,
+    Restored,
     Paused,
     Window {
         pool: Name,
@@ -52,6 +53,7 @@ impl fmt::Display for Wait {
             }
             Self::Unknown { node } => write!(f, "{node} has not been heard from since the coordinator started"),
             Self::Frozen => write!(f, "the fleet is frozen; `muster thaw` lets it go on"),
+            Self::Restored => write!(f, "the records are from a backup; `muster apply` lets it go on"),
             Self::Paused => write!(f, "the rollout is paused; `muster rollout resume` lets it go on"),
             Self::Window { pool, windows } => write!(f, "pool {pool} is outside its maintenance windows ({windows})"),
             Self::NoBackup { node, vip } => write!(f, "{node} holds VIP {vip}, and no backup is healthy and online"),

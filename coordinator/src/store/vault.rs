@@ -47,6 +47,10 @@ impl Vault {
         Self::with_key(&file.key).with_context(|| format!("{} is damaged; {RESTORE}", path.display()))
     }
 
+    pub fn from_key_file(json: &[u8]) -> Result<Self> {
+        Self::with_key(&KeyFile::from_json(json)?.key).context("it is damaged")
+    }
+
     pub fn with_key(key: &[u8]) -> Option<Self> {
         let cipher = LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, key).ok()?);
         Some(Self { cipher, fingerprint_key: blake3::derive_key("muster fingerprints of secrets", key) })

@@ -6,6 +6,7 @@ mod machine;
 mod mask;
 mod node;
 mod presence;
+mod recovery;
 mod revision;
 mod roster;
 mod secret;
@@ -31,6 +32,7 @@ pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, Twin, is_local_interface};
 pub use presence::{Attendance, Expected, Presence};
+pub use recovery::{Doubt, Holding, Omens, Recovery, Withheld};
 pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
 pub use roster::{Departed, Peer, Phase, Roster, Traffic};
 pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
@@ -136,6 +138,8 @@ world! {
     /// By node and kind.
     exports: Table<String, ExportedKind>,
     trials: Single<OpenTrials>,
+    recovery: Single<Recovery>,
+    withheld: Table<NodeId, Withheld>,
     events: Table<u64, Event>,
 }
 
@@ -172,6 +176,7 @@ pub struct Seen {
     /// The addresses in the records of floating VIPs.
     pub floating: BTreeMap<Name, crate::providers::cloud::FloatingIp>,
     pub clouds: Clouds,
+    pub omens: Omens,
     /// Why the store cannot be written, while that lasts.
     pub store_trouble: Option<String>,
     pub wave_began: Duration,

@@ -37,6 +37,9 @@ pub struct ServerRecord {
     /// Its place in the pool stays empty until the next apply.
     pub holds_place: bool,
     pub conditions: Vec<Condition>,
+    /// It was made after a backup, so its `shape` is a guess. The next apply has a better one.
+    #[serde(default)]
+    pub is_shape_guessed: bool,
 }
 
 /// Where a machine is in its life, whichever provider it has. A record is never `Draining`: its node is leaving.
@@ -128,7 +131,8 @@ impl ServerRecord {
     /// Whether the pool would now make another kind of machine. Keys and user data concern only new ones.
     pub fn is_outdated(&self, pool: &CloudPool) -> bool {
         let hardware = |shape: &Shape| Shape { ssh_keys: Vec::new(), ..shape.clone() };
-        !self.account.is_same_cloud(&pool.account) || hardware(&self.shape) != hardware(&pool.shape)
+        !self.account.is_same_cloud(&pool.account)
+            || (!self.is_shape_guessed && hardware(&self.shape) != hardware(&pool.shape))
     }
 
     /// Whether there may be something to delete.

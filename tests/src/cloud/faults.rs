@@ -93,6 +93,8 @@ pub struct Quirks {
     pub odd_shapes: bool,
     /// Credentials that are refused.
     pub revoked: Vec<String>,
+    /// Credentials of another project, which has nothing in it.
+    pub elsewhere: Vec<String>,
     /// Credentials that can only read.
     pub read_only: Vec<String>,
     /// The public and private address of each of the next servers.
@@ -119,6 +121,7 @@ impl Default for Quirks {
             busy_refuses_delete: false,
             odd_shapes: false,
             revoked: Vec::new(),
+            elsewhere: Vec::new(),
             read_only: Vec::new(),
             next_addresses: VecDeque::new(),
             next_floating_ip: Ipv4Addr::new(127, 3, 0, 1),

@@ -178,6 +178,9 @@ fn carry_out(state: &mut State, dialect: &Dialect, call: Call, request: &Request
     let (cloud, credentials) = (state.cloud, &request.credentials);
     let reads = [Call::ListServers, Call::ReadServer, Call::ReadActions, Call::ReadAddresses, Call::Other];
     let writes = !reads.contains(&call) || (cloud != Cloud::Ibm && request.method != "GET");
+    if state.quirks.elsewhere.contains(credentials) {
+        return (dialect.answer)(&mut State::new(cloud), request).unwrap_or_else(|refusal| refusal);
+    }
     if ![cloud.token(), cloud.vip_token()].contains(&credentials.as_str()) || state.quirks.revoked.contains(credentials)
     {
         return (dialect.refuse)(401);

@@ -52,8 +52,7 @@ fn only_free_machines_are_claimed_and_each_other_has_its_reason() {
     let lab = Lab::start(3);
     let coordinator = lab.coordinator(&Build::current());
     let [foreign, damaged, free] = [1, 2, 3].map(|number| lab.host(number));
-    // Another fleet of the same name: only the CA tells them apart.
-    let theirs = json!({ "format": 1, "fleet": "prod", "ca": "ab".repeat(32), "node": "0123456789ab" });
+    let theirs = json!({ "format": 1, "fleet": "staging", "ca": "ab".repeat(32), "node": "0123456789ab" });
     foreign.write(MARKER, theirs.to_string());
     damaged.write(MARKER, "{\"format\":1,\"fle");
     let before = [foreign, damaged].map(Host::footprint);

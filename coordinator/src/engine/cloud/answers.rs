@@ -208,7 +208,7 @@ impl Engine {
     }
 
     /// Takes in what the cloud says of the server that an intent has.
-    fn observe(&mut self, server: &Server, now: Now) {
+    pub(super) fn observe(&mut self, server: &Server, now: Now) {
         let node = &server.node;
         let Some(ServerRecord { id: before, lifecycle, .. }) = self.world.servers.get(node).cloned() else { return };
         self.dealings(node).misses = 0;

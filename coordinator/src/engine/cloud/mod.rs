@@ -13,13 +13,37 @@ pub use self::answers::{CloudAnswer, Listing};
 pub use self::job::{Bootstrap, Call, CloudJob};
 use super::{Effect, Engine, Errand};
 use crate::fleet::Fleet;
-use crate::fleet::cloud::Account;
+use crate::fleet::cloud::{Account, CloudPool};
 use crate::plan::cloud::{self, CALM, Step};
-use crate::providers::cloud::{Order, ProviderId, ServerState};
-use crate::world::{Claim, ConditionKind, Dealings, EventKind, Lifecycle, Now, Replacement, ServerRecord, Token};
+use crate::providers::cloud::{Order, ProviderId, Server, ServerState};
+use crate::world::{
+    Claim, ConditionKind, Dealings, EventKind, Hosting, Lifecycle, Node, Now, Replacement, ServerRecord, Token,
+};
 
 /// A join token outlives the wait for its server by this much, in case that is only slow.
 const TOKEN_GRACE: Duration = Duration::from_secs(86_400);
+
+fn intent(node: &Node, pool: &CloudPool, zone: &Name, now: Now) -> ServerRecord {
+    ServerRecord {
+        name: node.name.clone(),
+        pool: node.pool.clone(),
+        account: pool.account.clone(),
+        shape: pool.shape.clone(),
+        zone: zone.clone(),
+        region: None,
+        id: None,
+        lifecycle: Lifecycle::Requested,
+        since: now.wall,
+        may_exist: false,
+        is_apart: false,
+        was_listed: false,
+        is_condemned: false,
+        is_doomed: false,
+        holds_place: false,
+        conditions: Vec::new(),
+        is_shape_guessed: false,
+    }
+}
 
 impl Engine {
     /// Says when to be called again.
@@ -46,6 +70,7 @@ impl Engine {
                     server.note(ConditionKind::Ready, true, "joined", "its agent has joined", now.wall)
                 });
             }
+            Step::Adopt(server) => self.adopt_server(&server, now),
             Step::GiveUp(id, why) => self.give_up(&id, ConditionKind::Ready, "timeout", &why, now),
             Step::Mourn(id) => {
                 let Some(node) = self.world.nodes.get(&id).cloned() else { return };
@@ -161,27 +186,38 @@ impl Engine {
         let Ok(node) = self.new_node(pool, "", None, now) else { return };
         let cloud = self.world.fleet().and_then(|fleet| fleet.pools.get(pool)?.cloud.as_ref());
         let (Some(cloud), Some(zone)) = (cloud, node.zone()) else { return };
-        let mut server = ServerRecord {
-            name: node.name.clone(),
-            pool: pool.clone(),
-            account: cloud.account.clone(),
-            shape: cloud.shape.clone(),
-            zone: zone.clone(),
-            region: None,
-            id: None,
-            lifecycle: Lifecycle::Requested,
-            since: now.wall,
-            may_exist: false,
-            is_apart: false,
-            was_listed: false,
-            is_condemned: false,
-            is_doomed: false,
-            holds_place: false,
-            conditions: Vec::new(),
-        };
+        let mut server = intent(&node, cloud, zone, now);
         server.note(ConditionKind::Created, false, "requested", "it has not been ordered yet", now.wall);
         self.world.servers.insert(node.id.clone(), server);
         self.replace_node(&node.id.clone(), Some(node));
+    }
+
+    /// Makes the record that a backup lacks. What kind of machine it is, is not known, and is taken to be the pool's.
+    fn adopt_server(&mut self, server: &Server, now: Now) {
+        let Some(node) = self.world.nodes.get(&server.node).filter(|node| node.hosting.is_none()) else { return };
+        let Some(cloud) = self.world.fleet().and_then(|fleet| fleet.pools.get(&node.pool)?.cloud.as_ref()) else {
+            return;
+        };
+        let listed = server.zone.as_ref().and_then(|zone| zone.parse().ok());
+        let Some(zone) = listed.or_else(|| cloud.zones.first().cloned()) else { return };
+        let record = ServerRecord {
+            id: Some(server.id.clone()),
+            was_listed: true,
+            is_shape_guessed: self.world.recovery.standstill.is_some(),
+            ..intent(node, cloud, &zone, now)
+        };
+        self.world.servers.insert(server.node.clone(), record);
+        self.update_node(&server.node, |node| {
+            node.hosting = Some(Hosting { zone, id: None, public: None, network: None })
+        });
+        self.enter(
+            &server.node,
+            Lifecycle::Ready,
+            &format!("server {} was made for it after the backup", server.id),
+            now,
+            |_| {},
+        );
+        self.observe(server, now);
     }
 
     fn order(&mut self, id: &NodeId, now: Now) {
@@ -248,6 +284,9 @@ impl Engine {
                 (server.holds_place, server.pool) = (false, pool.unwrap_or(server.pool.clone()));
                 // The file may have what the calls were lacking, such as another token.
                 let own = fleet.pools.get(&server.pool).and_then(|pool| pool.cloud.as_ref());
+                if let Some(own) = own.filter(|_| std::mem::take(&mut server.is_shape_guessed)) {
+                    server.shape = own.shape.clone();
+                }
                 let namesakes =
                     fleet.cloud_pools().map(|(_, pool)| pool).filter(|pool| pool.account.name == server.account.name);
                 let account = own

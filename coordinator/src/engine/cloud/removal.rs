@@ -72,6 +72,13 @@ impl Engine {
         let is_meant = |server: &ServerRecord| {
             server.name.as_str() == name || server.id.as_ref().is_some_and(|id| id.to_string() == name)
         };
+        let going = self.world.servers.iter().filter(|(_, server)| server.is_being_removed() && is_meant(server));
+        let accounts = cloud::accounts(&self.world);
+        let strays = accounts.values().flat_map(|account| cloud::strays::of(&self.world, account));
+        let strays = strays.filter(|stray| stray.name == name || stray.id.to_string() == name).map(|stray| &stray.node);
+        let written_off: Vec<_> = going.map(|(id, _)| id).chain(strays).cloned().collect();
+        self.world.recovery.update(|recovery| recovery.written_off.extend(written_off.iter().cloned()));
+        self.review_machines();
         let abandoned = self.world.servers.remove_where(|_, server| server.is_being_removed() && is_meant(server));
         for server in &abandoned {
             self.world.record(
@@ -82,6 +89,6 @@ impl Engine {
                 "its server is forgotten, and not deleted",
             );
         }
-        !abandoned.is_empty()
+        !written_off.is_empty()
     }
 }

@@ -7,30 +7,30 @@ use crate::plan::standing::Stage;
 use crate::providers::cloud::CloudError;
 use crate::world::Lifecycle;
 
-fn fleet(size: usize, image: &str, more: &str) -> String {
+pub(super) fn fleet(size: usize, image: &str, more: &str) -> String {
     format!(
         "[providers.sky]\nkind = 'hetzner'\ntoken = {{ secret = 'sky' }}\n
         [pools.web]\nprovider = 'sky'\nsize = {size}\ntype = 'cx22'\nimage = '{image}'\nzones = ['nbg1', 'fsn1', 'hel1']\n{more}"
     )
 }
 
-fn sim() -> Sim {
+pub(super) fn sim() -> Sim {
     let mut sim = Sim::new();
     sim.act(|engine, now| engine.set_secret(&"sky".parse().unwrap(), b"cloud-token", &author(), now)).unwrap();
     sim
 }
 
-fn destroy(sim: &mut Sim, fleet: &str) {
+pub(super) fn destroy(sim: &mut Sim, fleet: &str) {
     let proposal = sim.proposal(fleet);
     assert!(sim.submit(proposal.clone(), None, false, false).unwrap_err().to_string().contains("--allow-destroy"));
     sim.submit(proposal, None, false, true).unwrap();
 }
 
-fn ready(sim: &Sim) -> usize {
+pub(super) fn ready(sim: &Sim) -> usize {
     sim.engine.world.servers.values().filter(|server| server.lifecycle == Lifecycle::Ready).count()
 }
 
-fn grown(size: usize, more: &str) -> Sim {
+pub(super) fn grown(size: usize, more: &str) -> Sim {
     let mut sim = sim();
     sim.apply(&fleet(size, "old", more));
     sim.until("the pool", |sim| ready(sim) == size);

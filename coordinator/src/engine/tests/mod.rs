@@ -10,6 +10,7 @@ mod feedback;
 mod plans;
 mod puppet;
 mod racks;
+mod restore;
 mod rollouts;
 mod secrets;
 mod sim;

@@ -11,7 +11,7 @@ use muster_shared::desired::Resource;
 use muster_shared::identity::PublicKey;
 use muster_shared::names::{Commit, NodeId};
 use muster_shared::report::*;
-use muster_shared::wire::{Dismissal, Greeting, Message};
+use muster_shared::wire::{Dismissal, Greeting, Message, Place, StoredState};
 
 use super::sim::{Sim, binary};
 use crate::engine::{Admission, Report};
@@ -34,6 +34,9 @@ pub struct Puppet {
     pub latency: u64,
     pub state: Option<(Received, Arc<Rendered>)>,
     pub received: usize,
+    /// Of its state.
+    pub revision: u64,
+    place: Option<Place>,
     pub dismissed: Option<Dismissal>,
     pub told: Vec<Message>,
     /// The text of `/etc/app`, and every text that it ever had.
@@ -73,6 +76,8 @@ impl Puppet {
             latency: 1,
             state: None,
             received: 0,
+            revision: 0,
+            place: None,
             dismissed: None,
             told: Vec::new(),
             app: String::new(),
@@ -132,17 +137,24 @@ impl Sim {
             self.counter += 1;
             let (session, (stamp, blob)) = (self.counter, binary(puppet.commit.as_str(), puppet.arch));
             let holds = puppet.state.as_ref().map(|(received, _)| *received);
-            let greeting =
-                Greeting { holds, clock, ..Greeting::new(stamp.commit, stamp.version, stamp.arch, blob.hash) };
+            let stored = holds.map(|held| StoredState { generation: held.generation, revision: puppet.revision });
+            let greeting = Greeting {
+                holds,
+                stored,
+                known_as: puppet.place.clone(),
+                clock,
+                ..Greeting::new(stamp.commit, stamp.version, stamp.arch, blob.hash)
+            };
             (puppet.session, puppet.last_status) = (Some(session), None);
             let addresses = vec![Address { interface: "eth0".into(), ip: [10, 0, 0, at as u8 + 1].into(), prefix: 24 }];
             let boot_id = puppet.boots.to_string();
             let remote = ([10, 0, 0, at as u8 + 1], 1).into();
-            if let Admission::Dismissed(dismissal) =
-                self.act(|engine, now| engine.connect(key, (session, remote), greeting, Vec::new(), now))
-            {
-                self.puppets[at].dismissed = Some(dismissal);
-                return;
+            match self.act(|engine, now| engine.connect(key, (session, remote), greeting, Vec::new(), now)) {
+                Admission::Dismissed(dismissal) => return self.puppets[at].dismissed = Some(dismissal),
+                Admission::Admitted(welcome) => {
+                    self.puppets[at].place = Some(Place { node: welcome.node, name: welcome.name, pool: welcome.pool })
+                }
+                _ => {}
             }
             self.act(|engine, now| {
                 engine.report(&id, session, Report::Facts(Facts { addresses, boot_id, ..Facts::default() }), now)

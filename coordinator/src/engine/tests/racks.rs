@@ -6,7 +6,7 @@ use crate::engine::{Errand, Job, JobResult};
 use crate::plan::claims::Survey;
 use crate::providers::ssh::{AgentState, HostKeys, Inspection, Marker, SshError};
 
-fn fleet(size: usize, machines: &[&str]) -> String {
+pub(super) fn fleet(size: usize, machines: &[&str]) -> String {
     format!(
         "[providers.rack]\nkind = 'static'\nbootstrap_key = 'key'\n\
          [pools.lb]\nprovider = 'rack'\nsize = {size}\nmachines = {machines:?}\nhostname = 'lb-{{index}}'"

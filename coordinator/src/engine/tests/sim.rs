@@ -161,7 +161,7 @@ impl Sim {
                     || puppet.state.as_ref().is_none_or(|(_, old)| old.resources != state.resources);
                 puppet.state = Some((Received { generation: header.generation, digest: header.digest }, state));
                 (puppet.due, puppet.delivery, puppet.undone) = (Some(self.clock + puppet.latency), delivery, false);
-                puppet.received += 1;
+                (puppet.received, puppet.revision) = (puppet.received + 1, header.revision);
             }
             Effect::Retry { session } => {
                 by_session(&mut self.puppets, session).into_iter().for_each(|at| self.puppets[at].last_status = None)

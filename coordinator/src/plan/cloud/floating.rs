@@ -27,7 +27,7 @@ pub fn source(fleet: &Fleet, vip: &Name) -> Option<FloatingSource> {
 }
 
 pub fn decide(world: &World, now: Now, steps: &mut Steps) {
-    let is_frozen = world.control.frozen_by.is_some();
+    let is_frozen = world.stands_still();
     // What one VIP is about to adopt may be what another has left.
     let is_adopting = world
         .floating

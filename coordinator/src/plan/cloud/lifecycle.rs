@@ -98,6 +98,7 @@ impl<'a> Survey<'a> {
                 let give_up = || Step::GiveUp(id.clone(), self.why_not_ready(node, server));
                 if !steps.at(dealings.step_began + account.ready_timeout, now, give_up)
                     && server.lifecycle == Lifecycle::Joining
+                    && !self.world.is_unheard(id)
                 {
                     self.log_in(node, server, dealings, steps);
                 }
@@ -114,7 +115,7 @@ impl<'a> Survey<'a> {
         let is_retry = dealings.calls.error.is_some();
         if has_failed
             || (*room == 0 && !is_retry)
-            || self.world.control.frozen_by.is_some()
+            || self.world.stands_still()
             || self.fading.contains(server.name.as_str())
         {
             return;

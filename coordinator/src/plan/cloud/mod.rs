@@ -7,6 +7,7 @@ pub mod floating;
 pub mod lifecycle;
 pub mod preview;
 pub mod size;
+pub mod strays;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -35,6 +36,8 @@ pub enum Step {
     /// SSH has found the server, and can install the agent.
     Claim(NodeId, Access, muster_shared::names::Arch),
     Ready(NodeId),
+    /// It was made after a backup, for a node that has called since.
+    Adopt(Server),
     GiveUp(NodeId, String),
     /// Somebody else has deleted its server.
     Mourn(NodeId),
@@ -96,7 +99,8 @@ pub fn decide(world: &World, now: Now) -> Steps {
             _ => survey.decide(id, server, &mut steps),
         }
     }
-    if world.control.frozen_by.is_none() {
+    steps.now.extend(strays::adoptable(world).cloned().map(Step::Adopt));
+    if !world.stands_still() {
         fill_pools(world, &mut steps);
     }
     floating::decide(world, now, &mut steps);
@@ -163,12 +167,17 @@ fn is_duplicate(world: &World, server: &Server, listed_at: Option<Duration>) -> 
                 && dealings.is_none_or(|dealings| Some(dealings.step_began) < listed_at)
         }
     };
-    is_surplus && is_fresh && !is_joining
+    // Old records may name the very one of two that has been deleted since.
+    let is_in_doubt = world.recovery.standstill.is_some() || world.withheld.contains_key(&server.node);
+    is_surplus && is_fresh && !is_joining && !is_in_doubt
 }
 
 fn fill_pools(world: &World, steps: &mut Steps) {
     let Some(fleet) = world.fleet() else { return };
     for (name, pool) in fleet.cloud_pools().filter(|(name, _)| size::failure(world, name).is_none()) {
+        if !strays::are_ruled_out(world, &pool.account) {
+            continue;
+        }
         let lack = size::lack(world, fleet, name, pool);
         steps.now.extend(std::iter::repeat_n(Step::Request(name.clone()), lack));
 

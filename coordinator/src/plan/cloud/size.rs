@@ -57,6 +57,7 @@ pub fn reshape(world: &World, fleet: &Fleet, nodes: &mut BTreeMap<NodeId, Node>)
                 (
                     spared.get(name).is_some_and(|serial| node.serial > *serial),
                     node.key.is_none(),
+                    world.is_unheard(&node.id),
                     is_outdated,
                     crowding,
                     node.index,

@@ -1,0 +1,77 @@
+//! The route that gives out a backup, and with it every key of the fleet.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result};
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use tokio::sync::mpsc;
+use tokio::task::{block_in_place, spawn_blocking};
+
+use super::{Caller, Failure, Shared};
+use crate::backup::archive::{self, Contents, Summary};
+use crate::backup::{self, Records};
+use crate::daemon::Daemon;
+use crate::world::EventKind;
+
+struct Pipe(mpsc::Sender<Bytes>);
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0
+            .blocking_send(Bytes::copy_from_slice(bytes))
+            .map(|()| bytes.len())
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub async fn take(State(daemon): Shared, Caller(author): Caller) -> Result<Body, Failure> {
+    // A disk that is full or failing is the best reason for a backup, so this is not waited for.
+    let event = "a backup is taken, with the fleet's keys";
+    daemon
+        .engine
+        .tell(move |engine, now| engine.world.record(now, EventKind::Secret, Some(&author), None, event))
+        .await?;
+    let records = daemon.engine.with_store(Records::of).await??;
+    let (contents, blobs) = block_in_place(|| gather(&daemon, records)).context("cannot make a backup")?;
+
+    let (sender, mut chunks) = mpsc::channel(4);
+    // What is cut short lacks its checksum, and so the reader knows.
+    spawn_blocking(move || {
+        let out = BufWriter::with_capacity(256 << 10, Pipe(sender));
+        if let Err(error) = archive::write(out, &contents, &daemon.blobs, &blobs) {
+            tracing::warn!("a backup was not finished: {error:#}");
+        }
+    });
+    let stream = futures_util::stream::poll_fn(move |context| {
+        chunks.poll_recv(context).map(|next| next.map(Ok::<_, io::Error>))
+    });
+    Ok(Body::from_stream(stream))
+}
+
+fn gather(daemon: &Daemon, mut records: Records) -> Result<(Contents, Vec<muster_shared::blob::Blob>)> {
+    let path = daemon.directory.join(backup::KEY_FILE);
+    let key_file = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let world = records.open(&key_file)?;
+    // Without a blob, a file has to be applied again. Without the backup, the fleet is lost.
+    let (mut blobs, mut lacks) = (Vec::from_iter(world.blobs_in_use()), Vec::new());
+    blobs.retain(|blob| {
+        backup::check_blob(&daemon.blobs.path(blob.hash), *blob).map_err(|why| lacks.push(format!("{why:#}"))).is_ok()
+    });
+    let tied = backup::tied_to_this_host(&daemon.addresses);
+    let summary = Summary {
+        created_at: jiff::Timestamp::now(),
+        commit: daemon.stamp.commit.clone(),
+        fleet: world.fleet().map(|fleet| fleet.name.clone()),
+        revision: world.latest().map(|(latest, _)| latest.number),
+        nodes: world.nodes.len(),
+        addresses: daemon.addresses.clone(),
+        warnings: tied.map(|why| format!("{why}; {}", backup::ADVERTISE_A_NAME)).into_iter().collect(),
+        lacks,
+    };
+    Ok((Contents { summary, key_file, records }, blobs))
+}
