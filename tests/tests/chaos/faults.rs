@@ -1,6 +1,6 @@
 //! The faults of a run. They follow from the seed alone; when each one lands in the fleet's work is up to the machine.
 
-use crate::{NODES, PEERS};
+use crate::NODES;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -92,15 +92,14 @@ pub fn plan(seed: u64, count: usize) -> Vec<Fault> {
             Kind::ApplyInvalid | Kind::ApplyFailingTrigger => 4,
             _ => truce.max(1) - 1,
         };
-        // The peers go first in a wave, and so meet more of the work.
-        let among = if dice.below(5) == 0 { PEERS } else { NODES };
         let longest = match kind {
-            Kind::KillCoordinator | Kind::FreezeCoordinator | Kind::CutCoordinator | Kind::FillCoordinator => 8,
+            Kind::KillCoordinator | Kind::FreezeCoordinator | Kind::CutCoordinator | Kind::FillCoordinator => 5,
             // Now and then long enough for a node to count as offline.
-            _ if dice.below(6) == 0 => 90,
-            _ => 20,
+            _ if dice.below(16) == 0 => 90,
+            // A wave waits for its slowest node, so with more trouble than this hardly any change would go out.
+            _ => 8,
         };
-        Fault { kind, node: dice.below(among), lasts: 1 + dice.below(longest), coin: dice.below(2) == 0 }
+        Fault { kind, node: dice.below(NODES), lasts: 1 + dice.below(longest), coin: dice.below(2) == 0 }
     };
     (0..count).map(|_| deal()).collect()
 }

@@ -132,7 +132,13 @@ impl Run {
             Kind::BlockUdp => self.begin(who, Trouble::WithoutUdp, end + 20),
             Kind::FillNode => self.begin(who, Trouble::Full, end),
             Kind::EditFile | Kind::DeleteFile => self.meddle(node, if coin { CONFIG } else { LARGE }, kind),
-            Kind::KillCoordinator => self.begin(None, Trouble::Down, end),
+            Kind::KillCoordinator => {
+                // After a start no wave begins until every node has called, which would stall most of the run.
+                if coin {
+                    self.ends.values_mut().for_each(|other| *other = end.min(*other));
+                }
+                self.begin(None, Trouble::Down, end);
+            }
             Kind::FreezeCoordinator => self.begin(None, Trouble::Frozen, end),
             Kind::CutCoordinator => self.begin(None, Trouble::Cut, end),
             Kind::FillCoordinator => self.begin(None, Trouble::Full, end),
@@ -148,9 +154,11 @@ impl Run {
             Kind::Upgrade => {
                 let own = self.site.coordinator.build().commit();
                 self.version.commit = if self.version.commit == own { GOOD_COMMIT } else { own }.to_owned();
-                self.apply(coin, |_| {});
+                self.apply(node % 3 > 0, |_| {});
             }
-            Kind::UpgradeToFaulty => self.apply(false, |it| it.commit = FAULTY_COMMITS[usize::from(coin)].to_owned()),
+            Kind::UpgradeToFaulty => {
+                self.apply(node % 3 > 0, |it| it.commit = FAULTY_COMMITS[usize::from(coin)].to_owned())
+            }
         }
     }
 
