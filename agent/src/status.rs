@@ -7,6 +7,7 @@ use muster_shared::names::{Commit, Hostname, Name, NodeId};
 use muster_shared::report::{CheckState, ResourceState, Status, Upgrade};
 use muster_shared::stamp::Stamp;
 use muster_shared::text::{one_line, roughly};
+use muster_shared::transport::Transport;
 use serde::Serialize;
 
 use crate::control::Answer;
@@ -36,6 +37,7 @@ struct Overview {
     clock_offset: Option<i64>,
     /// In seconds since 1970.
     certificate_expires_at: Option<i64>,
+    transport: Option<Transport>,
     revision: Option<u64>,
     enforce: Option<bool>,
     converged: bool,
@@ -62,6 +64,7 @@ impl Overview {
             link,
             clock_offset: None,
             certificate_expires_at,
+            transport: None,
             revision: None,
             enforce: None,
             converged: false,
@@ -78,8 +81,9 @@ impl Overview {
 
 pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Reports) -> Answer {
     let clock_offset = link.session().map(|session| session.clock_offset());
+    let transport = link.session().map(|session| session.channel.transport());
     let (connected, link) = match link {
-        LinkState::Up(session) => (true, format!("connected to {}", session.channel.address)),
+        LinkState::Up(session) => (true, format!("connected to {}", session.channel)),
         LinkState::Down(cause) => (false, cause.clone()),
     };
     let status = &*reports.status;
@@ -89,6 +93,7 @@ pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Re
         pid: Some(std::process::id()),
         connected,
         clock_offset,
+        transport,
         revision: reports.header.as_ref().map(|header| header.revision),
         enforce: reports.header.as_ref().map(|header| header.enforce),
         converged: has_verdict && status.resources.iter().all(|resource| resource.state == ResourceState::Converged),

@@ -3,13 +3,23 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-fn push_visible(shown: &mut String, c: char) {
-    // Bidirectional overrides reorder what a terminal shows as surely as an escape sequence does.
-    if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-        shown.extend(c.escape_default());
-    } else {
-        shown.push(c);
+/// Bidirectional controls reorder what a terminal shows as surely as an escape sequence does.
+fn steers(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// JSON leaves some characters as they are that a terminal obeys. Escaped, they read back the same.
+///
+/// ```
+/// assert_eq!(muster_shared::text::printable_json("[\n\"ü\u{9b}\"]"), "[\n\"ü\\u009b\"]");
+/// ```
+pub fn printable_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c != '\n' && steers(c) { shown += &format!("\\u{:04x}", u32::from(c)) } else { shown.push(c) }
     }
+    shown
 }
 
 /// Spells out every control character but newline and tab, so that the text cannot steer a terminal.
@@ -20,7 +30,7 @@ fn push_visible(shown: &mut String, c: char) {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if matches!(c, '\n' | '\t') { shown.push(c) } else { push_visible(&mut shown, c) }
+        if steers(c) && !matches!(c, '\n' | '\t') { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
 }
@@ -79,6 +89,17 @@ pub fn some_of(items: &[impl ToString]) -> String {
     let (first, rest) = items.split_at(items.len().min(8));
     let first = first.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     if rest.is_empty() { first } else { format!("{first} and {} more", rest.len()) }
+}
+
+/// Leaves only letters, digits and the bytes of `plain` as they are.
+pub fn percent_encoded(text: &str, plain: &[u8]) -> String {
+    text.bytes().fold(String::new(), |mut encoded, byte| {
+        let _ = match byte.is_ascii_alphanumeric() || plain.contains(&byte) {
+            true => write!(encoded, "{}", byte as char),
+            false => write!(encoded, "%{byte:02X}"),
+        };
+        encoded
+    })
 }
 
 pub fn hex(bytes: &[u8]) -> String {

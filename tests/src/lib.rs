@@ -23,6 +23,7 @@ mod coordinator;
 mod disk;
 mod etcd;
 pub mod lab;
+pub mod network;
 mod process;
 mod relay;
 mod scripted_agent;

@@ -29,7 +29,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use self::backoff::Backoff;
-use self::channel::{CertificateRejected, Channel, Dialer};
+use self::channel::{CertificateRejected, Channel, Dialer, Moving};
 use self::join::{Dismissed, unwanted};
 use self::recall::Recall;
 pub use self::session::Session;
@@ -204,6 +204,9 @@ impl Link {
         let error = match self.attend(dialer, identity.clone(), backoff, recall).await {
             Ok(error) | Err(error) => error,
         };
+        if error.is::<Moving>() {
+            return Ok(Turn::Again);
+        }
         if error.is::<CertificateRejected>() {
             let channel = dialer.dial(&identity.all_addresses(), identity.ca, None).await?;
             let renewed = join::renew(&channel, &identity, self.hostname()).await;
@@ -238,7 +241,7 @@ impl Link {
             }
         };
         (recall.ticket, recall.was_refused) = (Some(welcome.ticket), false);
-        tracing::info!("connected to {} as {} of fleet {}", channel.address, welcome.name, welcome.fleet);
+        tracing::info!("connected to {channel} as {} of fleet {}", welcome.name, welcome.fleet);
         let identity = self.remember(identity, &welcome);
 
         let (flushes, asked) = mpsc::channel(4);
@@ -250,6 +253,10 @@ impl Link {
         let error = tokio::select! {
             error = session::converse(streams, welcome.node, self.reports.clone(), asked, queued, &ends) => error,
             never = self.renew_when_asked(&channel, identity, &ends) => match never {},
+            // Each task that is running holds a way back.
+            moving = dialer.find_better(&channel, &self.layout, || ends.outbox.strong_count() == 1) => {
+                return Ok(moving.into());
+            }
         };
         let error = if error.is::<Dismissed>() { error } else { channel.explain(error) };
         channel.close(b"session ended");

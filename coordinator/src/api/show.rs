@@ -40,6 +40,7 @@ fn node(world: &World, node: &Node) -> NodeView {
         commit: node.build.as_ref().map(|build| build.commit.clone()),
         arch: node.build.as_ref().map(|build| build.arch.clone()),
         address: node.addresses.main(),
+        transport: presence.map(|presence| presence.transport),
         revision: Some(node.revision).filter(|revision| *revision != 0),
         reason: Some(standing.reason).filter(|reason| !reason.is_empty()),
         health_reason,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use muster_shared::blob::Hash;
 use muster_shared::names::{Arch, Commit, Endpoint, Hostname, Name, NodeId};
 use muster_shared::report::{CheckStatus, Facts, ResourceStatus, Sample, VrrpStatus};
+use muster_shared::transport::Transport;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Proposal;
@@ -72,6 +73,7 @@ pub struct NodeView {
     pub commit: Option<Commit>,
     pub arch: Option<Arch>,
     pub address: Option<IpAddr>,
+    pub transport: Option<Transport>,
     pub revision: Option<u64>,
     /// Why it is not converged.
     pub reason: Option<String>,

@@ -29,7 +29,7 @@ pub struct Arguments {
 pub enum Command {
     /// Run the coordinator; an empty state directory is set up
     Serve {
-        /// The UDP address for agents [default: port 7447 of every address]
+        /// The address for agents, UDP and TCP [default: port 7447 of every address]
         #[arg(long, value_name = "ADDR", env = "MUSTER_LISTEN", value_parser = listen_address)]
         listen: Option<SocketAddr>,
         /// Where agents find the coordinator; may be repeated [default: the addresses that it listens on]

@@ -80,7 +80,7 @@ pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result
         }
     };
     let print = async |list: &ExportList| {
-        let line = if json { serde_json::to_string(&list.records)? } else { String::new() };
+        let line = if json { output::json_line(&list.records)? } else { String::new() };
         if !json {
             table(&list.records);
         }

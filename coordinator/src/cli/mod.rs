@@ -203,7 +203,7 @@ async fn events(client: &Client, follow: bool, node: Option<String>, limit: usiz
     events.truncate(limit);
     loop {
         for event in &events {
-            let line = if json { serde_json::to_string(event)? } else { tables::event_line(event) };
+            let line = if json { output::json_line(event)? } else { tables::event_line(event) };
             if writeln!(std::io::stdout(), "{}", muster_shared::text::printable(&line)).is_err() {
                 return Ok(());
             }

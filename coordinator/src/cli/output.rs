@@ -39,8 +39,13 @@ pub fn remark(text: impl Display) {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    print(&serde_json::to_string_pretty(value)?);
+    print(&text::printable_json(&serde_json::to_string_pretty(value)?));
     Ok(())
+}
+
+/// For a stream of values.
+pub fn json_line(value: &impl Serialize) -> Result<String> {
+    Ok(text::printable_json(&serde_json::to_string(value)?))
 }
 
 /// Prints a value as JSON or for people.

@@ -40,6 +40,7 @@ pub fn nodes(nodes: &[NodeView]) {
             name,
             pool,
             or_dash(node.address),
+            or_dash(node.transport),
             state,
             health(node).to_owned(),
             commit,
@@ -47,7 +48,11 @@ pub fn nodes(nodes: &[NodeView]) {
             trouble(node),
         ]
     };
-    table("", ["NAME", "POOL", "ADDRESS", "STATE", "HEALTH", "AGENT", "REVISION", "REASON"], nodes.iter().map(row));
+    table(
+        "",
+        ["NAME", "POOL", "ADDRESS", "LINK", "STATE", "HEALTH", "AGENT", "REVISION", "REASON"],
+        nodes.iter().map(row),
+    );
 }
 
 fn fields<const N: usize>(fields: [(&str, Option<String>); N]) {
@@ -112,7 +117,7 @@ pub fn node(detail: &NodeDetail) {
             "Confined",
             facts.filter(|facts| facts.confined).map(|_| "runs under --root, and touches no system service".to_owned()),
         ),
-        ("Link", detail.remote.as_ref().map(|remote| format!("QUIC from {remote}"))),
+        ("Link", detail.remote.as_ref().map(|remote| format!("{} from {remote}", or_dash(detail.node.transport)))),
         (
             "System",
             facts

@@ -8,12 +8,10 @@ use clap::{ArgGroup, Args, value_parser};
 use muster_shared::desired::Command;
 use muster_shared::names::{Name, Unit};
 use muster_shared::task::{MAX_LINES, MAX_TIMEOUT};
-use muster_shared::text::printable;
 use reqwest::Method;
-use serde::Serialize;
 
 use super::client::Client;
-use super::output::{Colour, counted, list, remark, say, say_in};
+use super::output::{self, Colour, counted, list, remark, say, say_in};
 use crate::api::tasks::{Choice, ExecRequest, Group, LogsRequest, MAX_PARALLEL, Said};
 
 #[derive(Args)]
@@ -71,7 +69,7 @@ pub async fn exec(client: &Client, exec: Exec, json: bool) -> Result<ExitCode> {
     let count = |is_success| groups.iter().filter(|g| g.said.is_success() == is_success).map(|g| g.nodes.len()).sum();
     let (succeeded, failed): (usize, usize) = (count(true), count(false));
     if json {
-        say_json(&groups)?;
+        output::json(&groups)?;
     } else {
         groups.iter().for_each(show_group);
         remark(format!("Succeeded on {succeeded} of {}.", counted(succeeded + failed, "node")));
@@ -106,19 +104,8 @@ pub async fn logs(client: &Client, Logs { name, unit, lines }: Logs, json: bool)
         remark("Only the last 1 MiB is shown.");
     }
     if json {
-        return say_json(&Vec::from_iter(said.stdout.lines()));
+        return output::json(&Vec::from_iter(said.stdout.lines()));
     }
     said.stdout.lines().for_each(say);
-    Ok(())
-}
-
-/// JSON leaves some characters as they are that a terminal obeys. Escaped, they read back the same.
-fn say_json(value: &impl Serialize) -> Result<()> {
-    let mut json = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
-        let is_harmless = c.is_ascii_graphic() || c.is_ascii_whitespace() || printable(&c.to_string()).chars().eq([c]);
-        if is_harmless { json.push(c) } else { json.push_str(&format!("\\u{:04x}", u32::from(c))) }
-    }
-    say(json);
     Ok(())
 }

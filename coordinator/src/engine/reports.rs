@@ -135,6 +135,7 @@ impl Engine {
         let presence = Presence {
             session,
             remote,
+            transport: Default::default(),
             connected_at: now.up,
             attendance: Attendance { seat, ticket, displaced: None, called: None, answered: None },
             clock_offset: clock.saturating_sub(now.wall.as_second()),

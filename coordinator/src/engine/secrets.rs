@@ -153,6 +153,7 @@ impl Report {
                 mask.hide_in(
                     resources.iter_mut().flat_map(|resource| resource.message.iter_mut().chain(&mut resource.diff)),
                 );
+                mask.hide_in_keys(resources.iter_mut().map(|resource| &mut resource.key));
                 mask.hide_in(checks.iter_mut().flat_map(|check| &mut check.message));
                 mask.hide_in(vrrp.iter_mut().flat_map(|vrrp| &mut vrrp.problem));
                 mask.hide_in(backends.iter_mut().flat_map(|backend| &mut backend.message));

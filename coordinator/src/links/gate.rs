@@ -304,3 +304,27 @@ impl Line for Direct {
         Box::pin(async { self.explain(self.connection.closed().await) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn handshakes_that_fail_at_once_still_come_at_a_bounded_rate() {
+        let tls =
+            rustls::ServerConfig::builder_with_provider(transport::crypto()).with_safe_default_protocol_versions();
+        let nothing = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
+        let tls = tls.unwrap().with_no_client_auth().with_cert_resolver(nothing);
+        let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let gate = Gate::open(udp, Default::default(), tls, |_| panic!("admitted"), |_, _| {}).unwrap();
+        let (ip, began, mut flood) = (IpAddr::from([127, 0, 0, 1]), Instant::now(), JoinSet::new());
+        for gate in std::iter::repeat_n(gate, 4096) {
+            flood.spawn(async move {
+                let slot = gate.handshakes.take(ip).await.unwrap();
+                gate.admit(ip, slot, async { anyhow::bail!("garbage") }).await;
+            });
+        }
+        flood.join_all().await;
+        assert_eq!(began.elapsed().as_secs(), 4);
+    }
+}

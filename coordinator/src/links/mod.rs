@@ -43,6 +43,7 @@ const MOST_REQUESTS: u8 = 4;
 const EFFORT: Rate = Rate { interval: Duration::from_millis(20), burst: 1000 };
 /// The effort of what goes to the disk. Any other frame counts 1, and each 1 more for every [`BYTES_PER_EFFORT`].
 const STORED: u32 = 20;
+const EVENT: u32 = 5;
 const BYTES_PER_EFFORT: u64 = 16 << 10;
 
 /// What the engine wants of one session. Only the latest counts, so a slow node costs no memory.

@@ -8,16 +8,17 @@ use muster_shared::blob::{self, Hash};
 use muster_shared::desired::{Desired, Header, Resource};
 use muster_shared::identity::PublicKey;
 use muster_shared::names::NodeId;
-use muster_shared::transport::{Ending, MOVING, Reader, Writer};
+use muster_shared::transport::{Ending, MOVING, Reader, Transport, Writer};
 use muster_shared::wire::{self, Greeting, Message};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::{BYTES_PER_EFFORT, Caller, Links, Peer, STORED, conclude};
+use super::{BYTES_PER_EFFORT, Caller, EVENT, Links, Peer, STORED, conclude};
 use crate::engine::{Admission, Engine, Report};
 use crate::plan::render::Rendered;
 use crate::store::blobs::Blobs;
+use crate::world::{Now, World};
 
 /// How long a node whose session is moving to another link counts as online without one.
 const MOVE: Duration = Duration::from_secs(10);
@@ -44,7 +45,7 @@ pub(super) async fn run(
     if links.sessions().insert(session, peer.orders.clone()).is_some() {
         bail!("a second session on one connection");
     }
-    let Caller { remote, certificate, .. } = peer.line.caller();
+    let Caller { remote, transport, certificate, .. } = peer.line.caller();
     greeting
         .known_as
         .take_if(|place| certificate.and_then(|der| crate::pki::certified_node(&der)).as_ref() != Some(&place.node));
@@ -60,6 +61,15 @@ pub(super) async fn run(
     };
 
     let node = welcome.node.clone();
+    if transport != Transport::default() {
+        let node = node.clone();
+        let noted = links.daemon.engine.note(move |engine, _| {
+            if let Some(presence) = engine.world.seen.presence.get_mut(&node).filter(|open| open.session == session) {
+                presence.transport = transport;
+            }
+        });
+        let _ = noted.await;
+    }
     let (outbox, queued) = mpsc::channel(1);
     links.daemon.tasks.open(session, outbox.clone());
     let (confirmed, confirmations) = watch::channel(None);
@@ -144,11 +154,26 @@ async fn listen(
         };
         let (node, report) = (node.clone(), report.tamed());
         // Waiting keeps each node to one place in the engine's queue, however fast it talks.
-        let is_sample = matches!(report, Report::Sample(_));
-        let take_in = move |engine: &mut Engine, now| engine.report(&node, session, report, now);
-        if is_sample { engine.note(take_in).await? } else { engine.observe(take_in).await? }
+        if matches!(report, Report::Sample(_)) {
+            engine.note(move |engine, now| engine.report(&node, session, report, now)).await?;
+        } else {
+            let effort = engine.observe(move |engine, now| take_in(engine, &node, session, report, now)).await?;
+            links.pace(peer, key, effort).await?;
+        }
     }
     Ok(())
+}
+
+/// Gives the effort of what a report turned out to store.
+fn take_in(engine: &mut Engine, node: &NodeId, session: u64, report: Report, now: Now) -> u32 {
+    let stored = |world: &World| {
+        let last_event = world.events.last_key_value().map_or(0, |(id, _)| *id);
+        (last_event, world.nodes.get(node).map(|node| node.virtual_addresses.clone()))
+    };
+    let before = stored(&engine.world);
+    engine.report(node, session, report, now);
+    let after = stored(&engine.world);
+    if after == before { 0 } else { STORED + EVENT * after.0.saturating_sub(before.0) as u32 }
 }
 
 async fn speak(

@@ -1,11 +1,11 @@
 //! `[[collect]]`: one file for each exported record.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use muster_shared::blob::{Blob, Hash};
 use muster_shared::desired::{FileSpec, Resource};
 use muster_shared::exports::Record;
+use muster_shared::text::percent_encoded;
 use muster_shared::wire::MAX_RESOURCES;
 
 use super::exports::{Found, Index, LeftOut};
@@ -65,16 +65,7 @@ fn ration(found: Vec<Found>, most_files: usize) -> (Vec<Found>, Vec<Found>) {
 
 /// `NODE_KIND_NAME`. Neither of the first two parts holds a `_`, and only a name that was shortened holds a `~`.
 fn file_name(node: &str, record: &Record) -> String {
-    let escaped = |text: &str, plain: &[u8]| {
-        text.bytes().fold(String::new(), |mut name, byte| {
-            let _ = match byte.is_ascii_alphanumeric() || plain.contains(&byte) {
-                true => write!(name, "{}", byte as char),
-                false => write!(name, "%{byte:02X}"),
-            };
-            name
-        })
-    };
-    let name = format!("{node}_{}_{}", escaped(&record.kind, b".-"), escaped(&record.name, b".-_"));
+    let name = format!("{node}_{}_{}", percent_encoded(&record.kind, b".-"), percent_encoded(&record.name, b".-_"));
     match name.len() > LONGEST_NAME {
         true => format!("{}~{:.32}", &name[..LONGEST_NAME - 33], Hash::of(name.as_bytes())),
         false => name,

@@ -94,6 +94,7 @@ impl Preview<'_> {
         }
         let texts = changes.iter_mut().flat_map(|change| change.details.iter_mut().chain(&mut change.diff));
         self.world.seen.mask.hide_in(texts);
+        self.world.seen.mask.hide_in_keys(changes.iter_mut().map(|change| &mut change.subject));
         let basis = (self.salt, &self.proposal.pins, self.proposal.number, &**fleet, &self.proposal.agent, &changes);
         let fingerprint = Hash::of(&serde_json::to_vec(&basis).unwrap_or_default());
         Plan { fleet: fleet.name.clone(), changes, warnings, fingerprint }

@@ -1,5 +1,7 @@
 //! The audit trail: who did what, when, and what came of it.
 
+use std::collections::{HashMap, HashSet};
+
 use jiff::Timestamp;
 use muster_shared::names::Hostname;
 use muster_shared::text;
@@ -9,6 +11,9 @@ use super::{Now, World};
 
 /// The trail keeps this many events of each of its two sorts, so that a flapping node cannot push out what people did.
 pub const RETAINED: usize = 5000;
+
+/// Of those, what nobody did is kept only up to this many for one node, so that it cannot push out the others either.
+const OF_ONE_NODE: usize = 500;
 
 /// A user of the control host.
 pub type Author = String;
@@ -100,12 +105,47 @@ impl World {
         );
         // Pruning reads the whole trail, so it is done for many events at once.
         if id.is_multiple_of(500) {
-            for observations in [true, false] {
-                let of_sort = |event: &Event| event.kind.is_observation() == observations;
-                let newest_unwanted =
-                    self.events.values().rev().filter(|event| of_sort(event)).nth(RETAINED).map(|event| event.id);
-                self.events.remove_where(|id, event| of_sort(event) && Some(*id) <= newest_unwanted);
-            }
+            let unwanted = surplus(self.events.values());
+            self.events.remove_where(|id, _| unwanted.contains(id));
         }
+    }
+}
+
+/// The IDs of the events that are no longer kept.
+fn surplus<'a>(trail: impl DoubleEndedIterator<Item = &'a Event>) -> HashSet<u64> {
+    let (mut of_sort, mut of_node) = ([0; 2], HashMap::new());
+    let is_one_too_many = |count: &mut usize, most| {
+        *count += 1;
+        *count > most
+    };
+    let unwanted = trail.rev().filter(|event| {
+        let node = event.node.as_ref().filter(|_| event.author.is_none());
+        node.is_some_and(|node| is_one_too_many(of_node.entry(node).or_default(), OF_ONE_NODE))
+            || is_one_too_many(&mut of_sort[usize::from(event.kind.is_observation())], RETAINED)
+    });
+    unwanted.map(|event| event.id).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_noisy_node_pushes_out_only_its_own_events_and_many_nodes_none_of_what_people_did() {
+        let kept = |node_of: fn(u64) -> String| {
+            let event = |id| Event {
+                id,
+                at: Timestamp::UNIX_EPOCH,
+                kind: if id == 0 { EventKind::Exec } else { EventKind::Check },
+                author: (id == 0).then(|| "operator".into()),
+                node: (if id == 1 { "quiet".into() } else { node_of(id) }).parse().ok(),
+                vip: None,
+                message: String::new(),
+            };
+            let unwanted = surplus(Vec::from_iter((0..10_000).map(event)).iter());
+            Vec::from_iter((0..10_000).filter(|id| !unwanted.contains(id)))
+        };
+        assert_eq!(kept(|_| "noisy".into()), Vec::from_iter([0, 1].into_iter().chain(9500..10_000)));
+        assert_eq!(kept(|id| format!("node-{id}")), Vec::from_iter([0].into_iter().chain(5000..10_000)));
     }
 }

@@ -56,6 +56,17 @@ impl Mask {
         shown
     }
 
+    /// For resource keys. Only the name of a collected file, `NODE_KIND_NAME`, holds what a node has chosen; any other
+    /// key must stay as it is, because decisions go by it.
+    pub fn hide_in_keys<'a>(&self, keys: impl IntoIterator<Item = &'a mut String>) {
+        for key in keys.into_iter().take_while(|_| !self.0.is_empty()) {
+            let exported = key.rsplit_once('/').and_then(|(_, name)| name.split_once('_')).map(|(_, rest)| rest);
+            if let Some(exported) = exported.filter(|exported| exported.contains('_')) {
+                *key = key[..key.len() - exported.len()].to_owned() + &self.hide(exported);
+            }
+        }
+    }
+
     pub fn hide_in<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
         if !self.0.is_empty() {
             texts.into_iter().for_each(|text| *text = self.hide(text));
@@ -74,7 +85,7 @@ fn spellings(secret: &[u8]) -> Vec<String> {
     let quoted = [json[1..json.len() - 1].to_owned(), whole.replace('\'', r"'\''"), STANDARD_NO_PAD.encode(secret)];
     let lines = whole.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE && !line.starts_with("-----"));
     let plain = lines.chain([whole]).flat_map(|text| [text.to_owned(), text::printable(text), text::one_line(text)]);
-    plain.chain(quoted).collect()
+    plain.chain(quoted).chain([&b".-"[..], b".-_"].map(|plain| text::percent_encoded(whole, plain))).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use muster_shared::blob::Hash;
 use muster_shared::desired::Release;
 use muster_shared::report::{CheckState, Received, Sample, Status, Upgrade, VrrpState};
+use muster_shared::transport::Transport;
 
 use super::Traffic;
 
@@ -14,6 +15,7 @@ use super::Traffic;
 pub struct Presence {
     pub session: u64,
     pub remote: SocketAddr,
+    pub transport: Transport,
     pub connected_at: Duration,
     pub attendance: Attendance,
     /// Seconds by which its clock is ahead of the coordinator's.

@@ -45,9 +45,10 @@ const COORDINATOR_WINDOW: u32 = 2 << 20;
 /// A connection's window over a stream's, so that a stalled blob cannot starve the session.
 const WINDOWS: u32 = 3;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
+    #[default]
     Quic,
     Tcp,
 }

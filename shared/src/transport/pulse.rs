@@ -33,6 +33,7 @@ pub struct Pulse {
     is_owed: bool,
     silent: u8,
     choked: u8,
+    is_choked: bool,
 }
 
 impl Pulse {
@@ -51,9 +52,11 @@ impl Pulse {
             self.choked = 0;
         }
         self.silent = if now.heard == last.heard { self.silent.saturating_add(1) } else { 0 };
-        match (self.silent, self.choked) {
-            (STRIKES.., _) => Condition::Silent,
-            (0, STRIKES..) => Condition::Choked,
+        // The peer is not heard in every beat, and the verdict must not flicker.
+        self.is_choked = self.choked >= STRIKES && (self.is_choked || self.silent == 0);
+        match self.silent {
+            STRIKES.. => Condition::Silent,
+            _ if self.is_choked => Condition::Choked,
             _ => Condition::Sound,
         }
     }

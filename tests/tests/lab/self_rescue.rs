@@ -53,7 +53,7 @@ fn a_firewall_rule_or_a_file_that_cuts_the_node_off_is_undone_also_across_a_rebo
     coordinator.apply(&fleet("counter", "60s"));
     lab.sh("ip link delete tunnel");
     host.sh("ip link delete tunnel");
-    let rule = format!("udp dport {COORDINATOR_PORT} drop");
+    let rule = format!("meta l4proto {{ tcp, udp }} th dport {COORDINATOR_PORT} drop");
     let is_cut_off = || host.sh("nft list ruleset").contains("drop");
 
     coordinator.try_apply(&fleet(&rule, "3s"), &[]).fails(1).says("edge-1").says("cut this node off");

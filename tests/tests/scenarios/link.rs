@@ -64,7 +64,7 @@ fn an_agent_joins_over_ipv6_and_needs_no_coordinator_to_keep_serving() {
     let mut coordinator = Coordinator::start_with(&Build::current(), "[::1]", &[]);
     coordinator.apply(FLEET);
     let mut agent = Agent::join(&coordinator, "edge", "edge-1");
-    assert_eq!(status(&agent)["link"], format!("connected to {}", coordinator.address()));
+    assert_eq!(status(&agent)["link"], format!("connected to {} over QUIC", coordinator.address()));
 
     coordinator.kill();
     agent.kill();

@@ -1,0 +1,147 @@
+//! Races the coordinator's addresses, and at each of them the two transports.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use muster_shared::blob::Hash;
+use muster_shared::identity::NodeKey;
+use muster_shared::names::Endpoint;
+use muster_shared::transport::Transport::{self, Quic, Tcp};
+use muster_shared::transport::{self, Connection};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::attempt::{Shortfall, Stage, attempt, rebind, targets};
+use super::{Channel, first_success};
+
+/// Addresses mostly lead to the same coordinator, so each gets a head start on the next, which saves it handshakes.
+const STAGGER: Duration = Duration::from_millis(60);
+const MOST_STAGGERS: u32 = 4;
+/// Head starts that let QUIC's first, second or third packet be answered.
+const SHORT: Duration = Duration::from_millis(250);
+pub const USUAL: Duration = Duration::from_millis(1300);
+const LONG: Duration = Duration::from_millis(3300);
+
+/// The transport that starts, and how long after it the other one does, if at all.
+#[derive(Clone, Copy)]
+pub struct Order(pub Transport, pub Option<Duration>);
+
+/// Makes one connection at a time, each from a new port, so that no firewall or NAT knows it as an old flow.
+#[derive(Default)]
+pub struct Dialer {
+    /// Kept between connections: its large receive buffer costs no memory only while it is fresh from the kernel.
+    pub(super) endpoint: Option<quinn::Endpoint>,
+    last_good: Option<(Endpoint, Transport)>,
+    /// What [`Self::find_better`] found.
+    pub(super) ready: Option<Channel>,
+    /// Links over QUIC in a row that broke down soon after they were made.
+    pub(super) setbacks: u32,
+}
+
+impl Dialer {
+    /// Tries all addresses side by side, and takes the first that completes a handshake.
+    pub async fn dial(
+        &mut self,
+        addresses: &[Endpoint],
+        ca: Hash,
+        identity: Option<(&NodeKey, &[u8])>,
+    ) -> Result<Channel> {
+        let channel = match self.ready.take().filter(|ready| identity.is_some() && !ready.is_closed()) {
+            Some(ready) => ready,
+            None => {
+                // Where QUIC has worked, silence more likely means a coordinator that is starting, or has a queue.
+                let head_start = match self.last_good {
+                    None => USUAL,
+                    Some((_, Quic)) => LONG,
+                    Some((_, Tcp)) => SHORT,
+                };
+                // With no UDP socket, there is still TCP.
+                let _ = rebind(&mut self.endpoint);
+                self.race(addresses, transport::client_tls(ca, identity)?, self.order(head_start)).await?
+            }
+        };
+        self.last_good = Some((channel.address.clone(), channel.transport()));
+        Ok(channel)
+    }
+
+    /// Some networks let a handshake through, and drop what follows.
+    pub(super) fn order(&self, head_start: Duration) -> Order {
+        if self.setbacks >= 2 { Order(Tcp, Some(USUAL)) } else { Order(Quic, Some(head_start)) }
+    }
+
+    pub(super) async fn race(
+        &self,
+        addresses: &[Endpoint],
+        tls: rustls::ClientConfig,
+        order: Order,
+    ) -> Result<Channel> {
+        let (mut addresses, tls) = (addresses.to_vec(), Arc::new(tls));
+        if let Some(at) = addresses.iter().position(|one| self.last_good.as_ref().is_some_and(|(last, _)| one == last))
+        {
+            addresses[..=at].rotate_right(1);
+        }
+        let mut attempts = JoinSet::new();
+        for (place, address) in (0..).zip(addresses) {
+            let (endpoint, tls) = (self.endpoint.clone(), tls.clone());
+            attempts.spawn(async move {
+                sleep(STAGGER * MOST_STAGGERS.min(place)).await;
+                connect(endpoint, tls, address.clone(), order).await.context(address)
+            });
+        }
+        first_success(attempts).await.context("cannot reach the coordinator")
+    }
+}
+
+async fn connect(
+    endpoint: Option<quinn::Endpoint>,
+    tls: Arc<rustls::ClientConfig>,
+    address: Endpoint,
+    order: Order,
+) -> Result<Channel> {
+    let mut attempts = JoinSet::new();
+    for (place, target) in (0..).zip(targets(&address).await?) {
+        let (endpoint, tls, address) = (endpoint.clone(), tls.clone(), address.clone());
+        attempts.spawn(async move {
+            sleep(STAGGER * MOST_STAGGERS.min(place)).await;
+            Ok(Channel { connection: either(endpoint.as_ref(), &tls, target, order).await?, address })
+        });
+    }
+    first_success(attempts).await
+}
+
+async fn either(
+    endpoint: Option<&quinn::Endpoint>,
+    tls: &Arc<rustls::ClientConfig>,
+    target: SocketAddr,
+    Order(first, head_start): Order,
+) -> Result<Connection> {
+    let after = |pause, transport| {
+        Box::pin(async move {
+            sleep(pause).await;
+            attempt(transport, endpoint, tls, target).await
+        })
+    };
+    let mut one = after(Duration::ZERO, first);
+    let Some(head_start) = head_start else { return one.await.map_err(|shortfall| shortfall.cause) };
+    let mut other = after(head_start, if first == Quic { Tcp } else { Quic });
+    let (one, other) = tokio::select! {
+        ended = &mut one => match ended {
+            Ok(connection) => return Ok(connection),
+            // The other transport would meet the same route, and the same coordinator.
+            Err(shortfall) if first == Quic && shortfall.stage != Stage::Port => return Err(shortfall.cause),
+            failed => (failed, other.await),
+        },
+        ended = &mut other => match ended {
+            Ok(connection) => return Ok(connection),
+            failed => (one.await, failed),
+        },
+    };
+    match (one, other) {
+        (Ok(connection), _) | (_, Ok(connection)) => Ok(connection),
+        (Err(Shortfall { cause: one, .. }), Err(Shortfall { cause: other, .. })) => {
+            Err(anyhow!("{one:#}, and {other:#} (is it running, and is the port open?)"))
+        }
+    }
+}
