@@ -22,10 +22,7 @@ const MAX_DISKS: usize = 64;
 pub fn facts(layout: &Layout, floating: &[IpAddr]) -> Facts {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let release = fs::read_to_string("/etc/os-release").unwrap_or_else(|_| read("/usr/lib/os-release"));
-    let release = |name: &str| {
-        let value = release.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-        value.unwrap_or_default().trim().trim_matches(['"', '\'']).to_owned()
-    };
+    let release = |name: &str| release_value(&release, name).to_owned();
     let confined_name = layout.is_confined().then(|| fs::read_to_string(layout.locate("/etc/hostname")).ok()).flatten();
     let live_name = read("/proc/sys/kernel/hostname");
     // Not the CPUs that this process may use: templates size other programs by this.
@@ -46,6 +43,12 @@ pub fn facts(layout: &Layout, floating: &[IpAddr]) -> Facts {
 
 pub fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+/// A value in the text of `/etc/os-release`.
+pub(crate) fn release_value<'a>(text: &'a str, name: &str) -> &'a str {
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+    value.unwrap_or_default().trim().trim_matches(['"', '\''])
 }
 
 /// The name in the text of `/etc/hostname`.
@@ -93,7 +96,7 @@ fn own_addresses(floating: &[IpAddr], if_inet6: &str) -> Vec<Address> {
 }
 
 /// The IPv6 addresses that are temporary, or that turned out to be somebody else's.
-fn passing_addresses(if_inet6: &str) -> Vec<IpAddr> {
+pub(crate) fn passing_addresses(if_inet6: &str) -> Vec<IpAddr> {
     const TEMPORARY_OR_DUPLICATE: u32 = 0x01 | 0x08;
     let passing = |line: &str| {
         let mut fields = line.split_whitespace();

@@ -17,6 +17,8 @@ pub mod link;
 mod lock;
 pub mod membership;
 mod pause;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 pub mod reconcile;
 pub mod record;
 mod resources;

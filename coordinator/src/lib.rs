@@ -14,6 +14,8 @@ mod fleet;
 mod links;
 pub mod pki;
 mod plan;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 pub mod providers;
 pub mod store;
 mod world;

@@ -10,6 +10,8 @@ pub mod exports;
 pub mod identity;
 pub mod logging;
 pub mod names;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 pub mod report;
 pub mod stamp;
 pub mod task;

@@ -137,7 +137,7 @@ fn check_hostname(text: &str) -> Verdict {
 }
 
 fn check_name(text: &str) -> Verdict {
-    require(made_of(text, 63, b"-_."), "use 1 to 63 letters, digits, '-', '_' or '.', with no '-' first")
+    require(made_of(text, 63, b"-_."), "use 1 to 63 letters from a to z, digits, '-', '_' or '.', with no '-' first")
 }
 
 fn check_node_id(text: &str) -> Verdict {
@@ -175,7 +175,10 @@ fn check_endpoint(text: &str) -> Verdict {
         None => made_of(host, 253, b"-_."),
     };
     require(host_is_valid, FORM)?;
-    require(port.parse::<u16>().is_ok_and(|port| port != 0), "the port must be from 1 to 65535")
+    require(
+        !port.starts_with('+') && port.parse::<u16>().is_ok_and(|port| port != 0),
+        "the port must be from 1 to 65535",
+    )
 }
 
 impl NodeId {
@@ -268,7 +271,7 @@ mod tests {
         for good in ["ctl.example.net:7447", "127.0.0.1:1", "[::1]:7447"] {
             assert!(good.parse::<Endpoint>().is_ok(), "{good}");
         }
-        for bad in ["host", "::1:7447", "host:0", "host:70000", ":1", "[x]:1"] {
+        for bad in ["host", "::1:7447", "host:0", "host:70000", "host:+1", ":1", "[x]:1"] {
             assert!(bad.parse::<Endpoint>().is_err(), "{bad:?}");
         }
     }

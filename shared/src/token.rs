@@ -72,12 +72,12 @@ impl JoinToken {
 impl std::str::FromStr for JoinToken {
     type Err = BadToken;
 
-    /// Ignores white space anywhere and a byte-order mark, which pasting and editors add.
+    /// Ignores what pasting and editors add: quotes, and anything but visible ASCII. The checksum guards the rest.
     fn from_str(text: &str) -> Result<Self, BadToken> {
         if text.len() > MAX_LENGTH {
             return Err(BadToken::NotAToken);
         }
-        let text: String = text.chars().filter(|&c| !c.is_whitespace() && c != '\u{feff}').collect();
+        let text: String = text.chars().filter(|&c| c.is_ascii_graphic() && !"\"'`".contains(c)).collect();
         let encoded = text.strip_prefix(PREFIX).ok_or(BadToken::NotAToken)?;
         URL_SAFE_NO_PAD.decode(encoded).ok().and_then(|bytes| Self::from_bytes(&bytes)).ok_or(BadToken::Damaged)
     }
@@ -96,6 +96,7 @@ mod tests {
     fn a_token_survives_being_pasted() {
         let text = token().reveal();
         assert_eq!(format!("\u{feff} {}\r\n{}\n", &text[..40], &text[40..]).parse(), Ok(token()));
+        assert_eq!(format!("“{text}”\u{200b}").parse(), Ok(token()));
     }
 
     #[test]

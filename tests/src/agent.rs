@@ -60,10 +60,16 @@ impl Agent {
 
     /// Starts it on the same root, after stopping it if it runs.
     pub fn restart(&mut self) {
+        self.restart_with_options(&[]);
+    }
+
+    /// The same, with these further options of `run`.
+    pub fn restart_with_options(&mut self, options: &[&str]) {
         if self.process.is_some() {
             self.stop();
         }
         let mut command = self.command(&["run"]);
+        command.args(options);
         command.envs(self.token.as_ref().map(|token| ("MUSTER_JOIN", token))).envs(self.environment.clone());
         self.process = Some(Process::spawn(&mut command, &self.directory.path().join("log")));
     }

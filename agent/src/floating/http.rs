@@ -135,7 +135,7 @@ fn secure(host: &str, bundle: Option<PathBuf>) -> Result<ClientConnection> {
 }
 
 /// `None` while the answer is not whole.
-fn parse(mut rest: &[u8], has_ended: bool) -> Result<Option<Reply>> {
+pub(crate) fn parse(mut rest: &[u8], has_ended: bool) -> Result<Option<Reply>> {
     loop {
         let Some(first) = take_line(&mut rest) else { return Ok(None) };
         let status = first.strip_prefix("http/1.").and_then(|line| line.split(' ').nth(1)?.parse().ok());

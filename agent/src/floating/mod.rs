@@ -2,7 +2,7 @@
 
 mod api;
 mod clouds;
-mod http;
+pub(crate) mod http;
 mod schedule;
 
 use std::sync::{Arc, Mutex};

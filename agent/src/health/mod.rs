@@ -1,6 +1,6 @@
 //! Runs the node's checks, each on its own clock.
 
-mod probe;
+pub(crate) mod probe;
 mod verdict;
 
 use std::collections::BTreeMap;

@@ -49,7 +49,7 @@ pub fn run(probe: &Probe, timeout: Duration, layout: &Layout) -> Result<()> {
 }
 
 /// The status of the final answer.
-fn get(mut stream: impl Read + Write, address: &Endpoint, path: &str) -> Result<u16> {
+pub(crate) fn get(mut stream: impl Read + Write, address: &Endpoint, path: &str) -> Result<u16> {
     let escape = |byte: u8| if byte.is_ascii_graphic() { char::from(byte).to_string() } else { format!("%{byte:02X}") };
     let path: String = path.bytes().map(escape).collect();
     let request =

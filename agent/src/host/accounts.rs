@@ -27,8 +27,9 @@ fn look_up(layout: &Layout, database: &str, name: &str) -> Option<u32> {
         .or_else(|| find(&Process::new("getent", [database, name], Duration::from_secs(20)).run().ok()?, name))
 }
 
-fn find(table: &str, name: &str) -> Option<u32> {
-    table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok())
+pub(crate) fn find(table: &str, name: &str) -> Option<u32> {
+    let id = |line: &str| line.strip_prefix(name)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok();
+    table.lines().find_map(id).filter(|id| *id != u32::MAX)
 }
 
 #[cfg(test)]

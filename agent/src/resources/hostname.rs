@@ -144,14 +144,15 @@ fn names(spec: &HostnameSpec) -> Vec<String> {
 }
 
 /// `/etc/hosts` with a line for these names unless it has one, or with no line of Muster's if there are none.
-fn hosts_with(hosts: &[u8], names: &[String]) -> Vec<u8> {
+pub(crate) fn hosts_with(hosts: &[u8], names: &[String]) -> Vec<u8> {
     let is_ours = |line: &[u8]| line.trim_ascii_end().ends_with(MARK.as_bytes());
     let mut lines: Vec<_> = hosts.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_ours(line)).collect();
     let fields = |line: &[u8]| -> Vec<String> {
         let line = String::from_utf8_lossy(line).to_ascii_lowercase();
         line.split('#').next().unwrap_or_default().split_whitespace().map(str::to_owned).collect()
     };
-    if names.is_empty() || lines.iter().any(|line| names.iter().all(|name| fields(line).contains(name))) {
+    let has = |line: &[u8], name: &String| fields(line).iter().skip(1).any(|field| field == name);
+    if names.is_empty() || lines.iter().any(|line| names.iter().all(|name| has(line, name))) {
         return lines.concat();
     }
     // The first line that matches wins. Where one has a name already, its address is the one that programs rely on.
@@ -232,6 +233,7 @@ mod tests {
     fn a_name_keeps_the_address_that_hosts_gives_it() {
         let complete = "192.0.2.1 lb-1.example.net LB-1\n";
         assert_eq!(named(complete), complete);
+        assert!(named("lb-1 lb-1.example.net\n").contains("127.0.1.1\tlb-1.example.net lb-1"));
         assert_eq!(named("192.0.2.1 lb-1\n"), "192.0.2.1\tlb-1.example.net lb-1 # set by Muster\n192.0.2.1 lb-1\n");
     }
 

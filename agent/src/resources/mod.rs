@@ -4,7 +4,7 @@ mod balancer;
 mod candidate;
 mod file;
 mod firewall;
-mod hostname;
+pub(crate) mod hostname;
 mod keepalived;
 mod original;
 mod packages;

@@ -83,7 +83,7 @@ fn read(path: &Path) -> Option<String> {
 }
 
 /// `None` unless this is the VRRP process's dump, written past its last instance.
-fn parse(dump: &str) -> Option<Vec<Instance>> {
+pub(crate) fn parse(dump: &str) -> Option<Vec<Instance>> {
     let topology = dump.split_once(END)?.0.split_once("------< VRRP Topology >------")?.1;
     let (instances, rest) = topology.split_once("------<").unwrap_or((topology, ""));
     // Here, and not under each instance, keepalived also lists those that track a file through their sync group.

@@ -60,7 +60,7 @@ impl Fifo {
 }
 
 /// From `INSTANCE "front" MASTER 245`.
-fn parse(line: &str) -> Option<Event> {
+pub(crate) fn parse(line: &str) -> Option<Event> {
     let (name, rest) = line.strip_prefix("INSTANCE \"")?.rsplit_once("\" ")?;
     let state = match rest.split(' ').next()? {
         "MASTER" => VrrpState::Master,

@@ -7,7 +7,7 @@ pub mod balancer;
 pub mod config;
 pub mod dump;
 mod duty;
-mod fifo;
+pub(crate) mod fifo;
 mod follower;
 mod instance;
 mod journal;

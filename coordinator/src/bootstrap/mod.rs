@@ -1,7 +1,7 @@
 //! How a new cloud server becomes a node: user data that installs the agent, and a port to fetch the agent from.
 
 mod limits;
-mod port;
+pub(crate) mod port;
 mod user_data;
 
 use std::collections::BTreeMap;

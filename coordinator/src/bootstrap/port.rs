@@ -89,7 +89,7 @@ impl Port {
 }
 
 /// Reads the whole head, because closing with unread bytes would reset the connection and lose the answer.
-async fn request_line(stream: &mut TcpStream) -> Result<String> {
+pub async fn request_line(stream: &mut (impl tokio::io::AsyncRead + Unpin)) -> Result<String> {
     let mut lines = BufReader::new(stream.take(MAX_HEAD)).lines();
     let first = lines.next_line().await?.unwrap_or_default();
     loop {

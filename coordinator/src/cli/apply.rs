@@ -14,6 +14,7 @@ use super::arguments::{Manner, Patience};
 use super::client::Client;
 use super::output::{self, Colour, counted, remark, say, say_in};
 use super::{Usage, progress};
+use crate::api::MAX_REQUEST;
 use crate::api::views::ApplyRequest;
 use crate::engine::{Applied, Proposal};
 use crate::fleet::{self, Bundle};
@@ -85,9 +86,11 @@ pub async fn apply_file(state_dir: Option<&Path>, path: &Path, manner: &Manner, 
 }
 
 pub async fn apply_saved(client: &Client, path: &Path, manner: &Manner, as_json: bool) -> Result<()> {
-    let saved = SavedPlan::load(path)
-        .map_err(|error| Usage(format!("{error}\nnext:  `muster plan --out FILE` saves a plan")))?;
-    let SavedPlan { proposal, plan } = saved.ok_or_else(|| Usage(format!("there is no file {}", path.display())))?;
+    let saved = fleet::typed::read(path, MAX_REQUEST as u64).and_then(|json| SavedPlan::from_json(&json));
+    let SavedPlan { proposal, plan } = saved.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Usage(format!("there is no file {}", path.display())),
+        _ => Usage(format!("cannot read {}: {error}\nnext:  `muster plan --out FILE` saves a plan", path.display())),
+    })?;
     apply(client, proposal, Some(plan), manner, as_json).await
 }
 

@@ -233,11 +233,8 @@ async fn token(client: &Client, command: TokenCommand, json: bool) -> Result<()>
 
 async fn add_release(client: &Client, path: &Path, json: bool) -> Result<()> {
     let add = async {
-        anyhow::ensure!(
-            std::fs::metadata(path)?.len() <= crate::api::MAX_REQUEST as u64,
-            "it is too large for an agent"
-        );
-        client.send::<ReleaseView>(client.request(Method::POST, &["releases"])?.body(std::fs::read(path)?)).await
+        let binary = crate::fleet::typed::read(path, crate::api::MAX_REQUEST as u64)?;
+        client.send::<ReleaseView>(client.request(Method::POST, &["releases"])?.body(binary)).await
     };
     let release = add.await.with_context(|| format!("cannot add {}", path.display()))?;
     show(json, &release, |release| {

@@ -3,10 +3,13 @@
 pub mod cloud;
 mod exports;
 pub mod host;
+mod index;
+pub mod limits;
 mod parse;
 mod pattern;
 mod policy;
 mod secrets;
+pub mod typed;
 pub mod vip;
 mod window;
 
@@ -19,6 +22,8 @@ use muster_shared::names::{Commit, Domain, Endpoint, Hostname, Name};
 use serde::{Deserialize, Serialize};
 
 pub use exports::{Collect, ExportFilter};
+#[cfg(any(test, fuzzing))]
+pub use parse::properties;
 pub use parse::{Bundle, Invalid, Source, load};
 pub use pattern::{Pattern, Slots};
 pub use policy::{Policy, Share};
@@ -39,6 +44,8 @@ pub struct Fleet {
     pub pools: BTreeMap<Name, Pool>,
     pub nodes: BTreeMap<Hostname, NodeSettings>,
     pub entries: Vec<Entry>,
+    /// No node gets more resources than this from `entries` and the settings in `host`.
+    pub heaviest: usize,
     pub collects: Vec<Collect>,
     pub vips: BTreeMap<Name, vip::Vip>,
     pub host: host::Host,
@@ -73,6 +80,8 @@ pub struct Rack {
     pub size: usize,
     /// In the order in which they are claimed.
     pub machines: Vec<Machine>,
+    #[serde(skip)]
+    index: index::MachineIndex,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

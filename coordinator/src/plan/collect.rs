@@ -6,17 +6,14 @@ use muster_shared::blob::{Blob, Hash};
 use muster_shared::desired::{FileSpec, Resource};
 use muster_shared::exports::Record;
 use muster_shared::text::percent_encoded;
-use muster_shared::wire::MAX_RESOURCES;
 
 use super::exports::{Found, Index, LeftOut};
 use super::resources::Prepared;
+use crate::fleet::limits::MAX_OF_A_NODE;
 use crate::fleet::{Collect, Fleet};
 
-const MOST_FILES: usize = 10_000;
-const MOST_BYTES: usize = 64 << 20;
+pub const MOST_BYTES: usize = 64 << 20;
 const LONGEST_NAME: usize = 200;
-/// Of a node's resources, these are left for packages, services, sysctls, VIPs and the like.
-const RESERVED: usize = 2000;
 
 #[derive(Debug)]
 pub struct Collected {
@@ -25,8 +22,8 @@ pub struct Collected {
 }
 
 pub fn collect(entry: &Collect, fleet: &Fleet, exports: &Index) -> Collected {
-    let room = MAX_RESOURCES.saturating_sub(RESERVED + fleet.entries.len()) / fleet.collects.len().max(1);
-    let (found, surplus) = ration(exports.find(&entry.from, Some(fleet)), room.min(MOST_FILES));
+    let room = MAX_OF_A_NODE.saturating_sub(fleet.heaviest) / fleet.collects.len().max(1);
+    let (found, surplus) = ration(exports.find(&entry.from, Some(fleet)), room);
     let files = found.iter().filter_map(|found| {
         let (name, value) = (file_name(found.publisher.name.as_str(), found.record()), found.record().value.as_bytes());
         let path = format!("{}/{name}{}", entry.like.path, entry.suffix).parse().ok()?;

@@ -169,6 +169,9 @@ impl Renderer {
             if let Ok(mut rosters) = scope.catalogue.rosters.lock() {
                 rosters.retain(|pool, _| !pools.contains(pool));
             }
+            if let Ok(mut addresses) = scope.catalogue.addresses.lock() {
+                addresses.retain(|pool, _| !pools.contains(pool));
+            }
         }
         pools
     }
@@ -248,8 +251,7 @@ impl Renderer {
         let reads = RefCell::new(BTreeSet::new());
         let addresses_of = |pool: &Name| {
             reads.borrow_mut().insert(pool.clone());
-            let members = self.members.values().filter(|other| other.is_in(fleet, pool));
-            members.flat_map(Member::all_addresses).collect::<BTreeSet<_>>().into_iter().collect()
+            scope.catalogue.addresses_of(pool, &self.members)
         };
         let of_host = host::render(&host::Site {
             fleet,

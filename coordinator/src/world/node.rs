@@ -12,7 +12,7 @@ use muster_shared::wire::Credential;
 use serde::{Deserialize, Serialize};
 
 use super::{Hosting, Upkeep};
-use crate::fleet::{Access, Fleet, Machine, Pattern, Selector};
+use crate::fleet::{Access, Fleet, Pattern, Selector};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -121,18 +121,11 @@ impl Node {
             return false;
         };
         let has_tag = |tags: &BTreeSet<Name>| !tags.is_disjoint(&select.tags);
-        let is_own = |machine: &&Machine| {
-            self.claim.as_ref().is_some_and(|claim| claim.access.machine() == machine.access.machine())
-        };
+        let machine = || pool.rack.as_ref()?.machine(&self.claim.as_ref()?.access.machine());
         select.covers(name, pool)
             || select.nodes.contains(&self.name)
             || fleet.nodes.get(&self.name).is_some_and(|settings| has_tag(&settings.tags))
-            || pool
-                .rack
-                .iter()
-                .flat_map(|rack| &rack.machines)
-                .filter(|machine| has_tag(&machine.tags))
-                .any(|machine| is_own(&machine))
+            || (!select.tags.is_empty() && machine().is_some_and(|machine| has_tag(&machine.tags)))
     }
 
     /// Whether it takes one of its pool's places.

@@ -1,7 +1,7 @@
 //! What carries the protocol's streams: QUIC, or where UDP does not get through, TLS over TCP on the same port.
 
 mod connection;
-mod mux;
+pub(crate) mod mux;
 mod pulse;
 mod tls;
 

@@ -21,8 +21,10 @@ mod codec;
 mod desired;
 mod membership;
 mod message;
-#[cfg(test)]
-mod tests;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(unused))]
+#[allow(clippy::unwrap_used, reason = "these are tests, whose golden bytes also seed the fuzzer")]
+pub(crate) mod tests;
 
 use std::io;
 

@@ -1,11 +1,6 @@
 //! What the reader and the assembler make of good, strange and broken input.
 
-mod golden;
-
-use proptest::collection::vec;
-use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngSeed};
+pub mod golden;
 
 use super::*;
 use crate::desired::{Desired, Resource};
@@ -106,40 +101,4 @@ fn a_desired_state_is_taken_whole_or_not_at_all() {
     assert!(matches!(assemble(&frames[1..].concat()), Err(WireError::Protocol(_))));
     let resource_twice = [&frames[..3], &frames[2..]].concat().concat();
     assert!(matches!(assemble(&resource_twice), Err(WireError::Protocol(_))));
-}
-
-/// One of `samples`, with a few bytes overwritten. Noise alone would seldom get past the first field.
-fn damaged<K: Clone + std::fmt::Debug + 'static>(samples: Vec<(K, Vec<u8>)>) -> impl Strategy<Value = (K, Vec<u8>)> {
-    // From 251 on, a byte begins a wide integer.
-    let edits = vec((any::<Index>(), prop_oneof![any::<u8>(), 251..=255u8]), 1..4);
-    (select(samples), edits, prop_oneof![Just(vec![]), vec(any::<u8>(), 0..40)]).prop_map(
-        |((kind, mut body), edits, tail)| {
-            body.extend(tail);
-            let length = body.len();
-            edits.into_iter().filter(|_| length > 0).for_each(|(place, byte)| body[place.index(length)] = byte);
-            (kind, body)
-        },
-    )
-}
-
-proptest! {
-    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn a_damaged_frame_is_an_error_or_a_message_and_never_a_panic(
-        (kind, body) in damaged(golden::messages().into_iter().map(|(_, kind, body)| (kind, body)).collect())
-    ) {
-        match Message::decode(kind, body) {
-            Ok(message) => prop_assert!(message.kind() == kind && message.encode().is_ok()),
-            Err(error) => prop_assert!(matches!(error, WireError::Malformed { .. }), "{error}"),
-        }
-    }
-
-    #[test]
-    fn a_damaged_resource_is_of_its_kind_or_unknown_and_never_a_panic(
-        (kind, body) in damaged(golden::resources().into_iter().map(|(_, frame)| (frame.kind, frame.body)).collect())
-    ) {
-        let resource = ResourceFrame { key: "key".into(), kind: kind.clone(), body }.into_resource();
-        prop_assert_eq!(ResourceFrame::of(&resource).unwrap().kind, kind);
-    }
 }

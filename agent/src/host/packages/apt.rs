@@ -115,7 +115,7 @@ fn is_locked(error: &anyhow::Error) -> bool {
     ["Could not get lock", "locked by another process"].iter().any(|words| error.to_string().contains(words))
 }
 
-fn parse(line: &str) -> Option<Installed> {
+pub(crate) fn parse(line: &str) -> Option<Installed> {
     let [name, version, wanted, status, provides] = line.split('\t').collect::<Vec<_>>().try_into().ok()?;
     (!matches!(status, "not-installed" | "config-files")).then(|| Installed {
         name: name.to_owned(),
@@ -126,7 +126,7 @@ fn parse(line: &str) -> Option<Installed> {
     })
 }
 
-fn forecast(simulation: &str) -> Forecast {
+pub(crate) fn forecast(simulation: &str) -> Forecast {
     let mut forecast = Forecast::default();
     for line in simulation.lines() {
         let (list, name) = match line.split(' ').collect::<Vec<_>>()[..] {

@@ -106,7 +106,7 @@ fn name_in(full: &str) -> Option<&str> {
     full.rsplitn(3, '-').nth(2)
 }
 
-fn parse(line: &str, locks: Option<&str>) -> Option<Installed> {
+pub(crate) fn parse(line: &str, locks: Option<&str>) -> Option<Installed> {
     let [name, epoch, version, release, provides] = line.split('\t').collect::<Vec<_>>().try_into().ok()?;
     let short = [format!("{version}-{release}"), version.to_owned()];
     Some(Installed {

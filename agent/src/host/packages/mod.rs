@@ -1,7 +1,7 @@
 //! The machine's own package manager.
 
-mod apt;
-mod dnf;
+pub(crate) mod apt;
+pub(crate) mod dnf;
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};

@@ -1,7 +1,7 @@
 //! Watches Muster's own HAProxy, and does for it what it cannot do across a reload.
 
 pub mod files;
-mod socket;
+pub(crate) mod socket;
 
 use std::io;
 use std::net::SocketAddr;

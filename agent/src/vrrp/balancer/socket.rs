@@ -81,7 +81,7 @@ pub fn stats() -> io::Result<Stats> {
     parse(&ask("worker", "show info;show stat -1 4 -1")?).ok_or(io::ErrorKind::InvalidData.into())
 }
 
-fn parse(answer: &str) -> Option<Stats> {
+pub(crate) fn parse(answer: &str) -> Option<Stats> {
     let (info, table) = answer.split_once("\n# ")?;
     let value = |key: &str| info.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
     let mut rows = table.lines().filter(|line| !line.is_empty()).map(cells);

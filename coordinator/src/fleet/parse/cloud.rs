@@ -1,6 +1,6 @@
 //! A `[providers.NAME]` that is a cloud, and the keys of its pools.
 
-mod credentials;
+pub mod credentials;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +14,9 @@ use super::pools;
 use super::reader::{Item, Table};
 use super::sources::Sources;
 use crate::fleet::cloud::{Account, Cloud, CloudPool, Shape};
+use crate::fleet::limits::MAX_MACHINES;
 use crate::providers::cloud::is_loopback;
 use credentials::credentials;
-
-const MAX_SIZE: usize = 10_000;
 
 /// The keys of a pool that not every cloud has.
 const OWN_KEYS: [(&str, &[Cloud]); 9] = [
@@ -136,7 +135,7 @@ pub struct Context<'a> {
 }
 
 pub fn pool(table: &Table<'_>, provider: &Provider, context: &Context<'_>, sources: &mut Sources) -> Option<CloudPool> {
-    let size = table.require("size", "3").and_then(|item| item.number(0..=MAX_SIZE));
+    let size = table.require("size", "3").and_then(|item| item.number(0..=MAX_MACHINES));
     if let Some(item) = table.get("machines") {
         item.reject("a cloud pool makes its own machines", "remove this, and give a `size`");
     }

@@ -1,6 +1,7 @@
 //! `[[files]]`, `[[keepalived]]` and `[[checks]]`, and `[[exports]]` beside them.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use muster_shared::blob::Blob;
@@ -8,11 +9,11 @@ use muster_shared::desired::{
     CheckSpec, Command, FileSpec, KEEPALIVED_CONFIG, KeepalivedSpec, OnRemove, Probe, Resource, ResourceKey, Trigger,
 };
 use muster_shared::names::{NodePath, Unit};
-use muster_shared::wire::MAX_RESOURCES;
 
 use super::reader::{Item, Table};
-use super::selector::Selectable;
+use super::selector::{Reach, Selectable};
 use super::sources::{Found, Sources};
+use crate::fleet::limits::{MAX_ENTRIES, MAX_SELECTED};
 use crate::fleet::{Entry, SecretRef};
 
 /// The resources of one entry in the file, and what gives their content.
@@ -27,28 +28,41 @@ struct Filling {
 
 pub fn entries(root: &Table<'_>, selectable: &Selectable<'_>, sources: &mut Sources) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
-    let mut by_place: BTreeMap<ResourceKey, Vec<usize>> = BTreeMap::new();
+    let mut by_place: BTreeMap<ResourceKey, Rc<Reach>> = BTreeMap::new();
+    let mut selected = 0;
     type Parser = fn(&Table<'_>, &mut Sources) -> Parsed;
     let export: Parser = |table, _| Some((vec![Resource::Export(super::exports::export(table)?)], Filling::default()));
     for (key, parse) in [("exports", export), ("files", files), ("keepalived", keepalived), ("checks", check)] {
         for table in root.list(key).iter().filter_map(Item::table) {
             let select = selectable.selector(&table);
             let Some((resources, filling)) = parse(&table, sources) else { continue };
+            selected += resources.len() * (select.pools.len() + select.tags.len() + select.nodes.len());
+            let excess = if entries.len() + resources.len() > MAX_ENTRIES {
+                Some((format!("a fleet can have {MAX_ENTRIES} files, checks and exports at most"), "use a template"))
+            } else {
+                let why = || format!("the files of a fleet can name {MAX_SELECTED} pools, tags and nodes in all");
+                (selected > MAX_SELECTED).then(|| (why(), "give these nodes one tag, and select that"))
+            };
+            if let Some((why, help)) = excess {
+                table.item().reject(why, help);
+                // They are not read, but they are no unknown keys.
+                ["files", "keepalived", "checks"].into_iter().for_each(|key| _ = root.get(key));
+                return Vec::new();
+            }
+            let reach = Rc::new(selectable.reach(&select));
             for resource in resources {
                 let place = place(&resource);
-                let rivals = by_place.entry(place.clone()).or_default();
-                if rivals.iter().any(|&rival| selectable.overlap(&entries[rival].select, &select)) {
-                    let help = "select other nodes in one of the two entries, or use one template";
-                    table.item().reject(format!("an earlier entry already gives {place} to some of these nodes"), help);
-                    break;
+                match by_place.get_mut(&place) {
+                    Some(earlier) if earlier.meets(&reach) => {
+                        let why = format!("an earlier entry already gives {place} to some of these nodes");
+                        table.item().reject(why, "select other nodes in one of the two entries, or use one template");
+                        break;
+                    }
+                    Some(earlier) => Rc::make_mut(earlier).add(&reach),
+                    None => drop(by_place.insert(place, reach.clone())),
                 }
-                rivals.push(entries.len());
                 let Filling { template, secret } = filling.clone();
                 entries.push(Entry { select: select.clone(), resource, template, secret });
-            }
-            // Each node also has its hostname.
-            if entries.len() >= MAX_RESOURCES {
-                table.item().reject(format!("a fleet must have fewer than {MAX_RESOURCES} files and checks"), "");
             }
         }
     }
@@ -139,7 +153,8 @@ fn mode(item: &Item<'_>) -> Option<u32> {
         ),
         None => {
             let digits = item.text()?.trim_start_matches("0o");
-            let mode = u32::from_str_radix(digits, 8).ok().filter(|mode| digits.len() >= 3 && *mode <= 0o7777);
+            let is_plain = digits.len() >= 3 && !digits.starts_with('+');
+            let mode = u32::from_str_radix(digits, 8).ok().filter(|mode| is_plain && *mode <= 0o7777);
             mode.or_else(|| item.fail("this is not a mode", "write three or four octal digits, like \"0644\""))
         }
     }

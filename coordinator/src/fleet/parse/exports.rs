@@ -47,7 +47,7 @@ pub fn export(table: &Table<'_>) -> Option<ExportSpec> {
 }
 
 pub fn collects(root: &Table<'_>, selectable: &Selectable<'_>) -> Vec<Collect> {
-    root.list("collect").iter().filter_map(Item::table).filter_map(|table| collect(&table, selectable)).collect()
+    super::host::tables(root, "collect").filter_map(|table| collect(&table, selectable)).collect()
 }
 
 fn collect(table: &Table<'_>, selectable: &Selectable<'_>) -> Option<Collect> {

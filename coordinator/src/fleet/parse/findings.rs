@@ -1,6 +1,6 @@
 //! What is wrong with a fleet file, shown with the line, the offending text and the likely fix.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -8,11 +8,22 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use muster_shared::text;
 
 const MOST_SHOWN: usize = 20;
+/// Further findings are only counted.
+const MOST_KEPT: usize = 1000;
+/// Each compares a word with every known one.
+const MOST_SUGGESTIONS: usize = 50;
 
 #[derive(Default)]
 pub struct Findings {
-    errors: RefCell<Vec<Finding>>,
-    warnings: RefCell<Vec<Finding>>,
+    errors: RefCell<List>,
+    warnings: RefCell<List>,
+    suggestions: Cell<usize>,
+}
+
+#[derive(Default)]
+struct List {
+    kept: Vec<Finding>,
+    dropped: usize,
 }
 
 struct Finding {
@@ -21,54 +32,70 @@ struct Finding {
     help: String,
 }
 
-impl Finding {
-    fn new(span: Range<usize>, message: impl Display, help: impl Display) -> Self {
-        Self { span, message: text::clip(&message.to_string(), 600), help: help.to_string() }
+impl List {
+    fn add(&mut self, span: Range<usize>, message: impl Display, help: impl Display) {
+        if self.kept.len() == MOST_KEPT {
+            self.dropped += 1;
+        } else {
+            let [message, help] = [message.to_string(), help.to_string()].map(|text| text::clip(&text, 600));
+            self.kept.push(Finding { span, message, help });
+        }
+    }
+
+    fn render(&mut self, level: &Level<'static>, path: &str, source: &str) -> String {
+        self.kept.sort_by_key(|finding| finding.span.start);
+        self.kept.dedup_by(|a, b| a.span == b.span && a.message == b.message);
+        let first = self.kept.iter().take(MOST_SHOWN);
+        let mut shown: Vec<_> = first.map(|finding| show(level.clone(), finding, path, source)).collect();
+        if let more @ 1.. = self.kept.len() + self.dropped - shown.len() {
+            shown.push(format!("... and {more} more"));
+        }
+        text::printable(&shown.join("\n\n"))
     }
 }
 
 impl Findings {
     pub fn error(&self, span: Range<usize>, message: impl Display, help: impl Display) {
-        self.errors.borrow_mut().push(Finding::new(span, message, help));
+        self.errors.borrow_mut().add(span, message, help);
     }
 
     pub fn warning(&self, span: Range<usize>, message: impl Display, help: impl Display) {
-        self.warnings.borrow_mut().push(Finding::new(span, message, help));
+        self.warnings.borrow_mut().add(span, message, help);
     }
 
     /// The text of the errors, and that of the warnings. Either may be empty.
     pub fn render(&self, path: &str, source: &str) -> (String, String) {
-        let render = |level: Level<'static>, findings: &RefCell<Vec<Finding>>| {
-            let mut findings = findings.borrow_mut();
-            findings.sort_by_key(|finding| finding.span.start);
-            findings.dedup_by(|a, b| a.span == b.span && a.message == b.message);
-            let mut shown: Vec<_> =
-                findings.iter().take(MOST_SHOWN).map(|f| show(level.clone(), f, path, source)).collect();
-            if findings.len() > MOST_SHOWN {
-                shown.push(format!("... and {} more", findings.len() - MOST_SHOWN));
-            }
-            shown.join("\n\n")
-        };
-        (render(Level::ERROR, &self.errors), render(Level::WARNING, &self.warnings))
+        let errors = self.errors.borrow_mut().render(&Level::ERROR, path, source);
+        (errors, self.warnings.borrow_mut().render(&Level::WARNING, path, source))
+    }
+
+    /// "did you mean ...?", if one of the known words is close to the typed one.
+    pub fn closest<'a>(&self, typed: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+        if self.suggestions.replace(self.suggestions.get() + 1) >= MOST_SUGGESTIONS {
+            return None;
+        }
+        let fold = |word: &str| word.to_lowercase().replace('-', "_");
+        let typed = fold(&text::clip(typed, 100));
+        let (distance, word) = known.map(|word| (strsim::damerau_levenshtein(&typed, &fold(word)), word)).min()?;
+        (distance <= (word.len() / 3).max(1)).then(|| format!("did you mean `{word}`?"))
     }
 }
 
 fn show(level: Level<'static>, finding: &Finding, path: &str, source: &str) -> String {
+    // The renderer takes time and memory for all that it is given, and a generated file may be one line.
+    const AROUND: usize = 2000;
     let start = source.floor_char_boundary(finding.span.start);
-    let end_of_line = source[start..].find('\n').map_or(source.len(), |length| start + length);
-    let span = start..source.ceil_char_boundary(finding.span.end.clamp(start, end_of_line));
-    let snippet = Snippet::source(source).path(path).annotation(AnnotationKind::Primary.span(span));
+    let from = source[..start].rfind('\n').map_or(0, |newline| newline + 1);
+    let from = from.max(source.floor_char_boundary(start.saturating_sub(AROUND)));
+    let rest = &source[start..source.floor_char_boundary(start + AROUND)];
+    let until = start + rest.find('\n').unwrap_or(rest.len());
+    let end = source.ceil_char_boundary(finding.span.end.clamp(start, until));
+    let number = source[..from].matches('\n').count() + 1;
+    let snippet = Snippet::source(&source[from..until]).line_start(number).path(path);
+    let snippet = snippet.annotation(AnnotationKind::Primary.span(start - from..end - from));
     let mut group = level.primary_title(&finding.message).element(snippet);
     if !finding.help.is_empty() {
         group = group.element(Level::HELP.message(&finding.help));
     }
     Renderer::plain().render(&[group])
-}
-
-/// "did you mean ...?", if one of the known words is close to the typed one.
-pub fn closest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let typed = text::clip(typed, 100).to_lowercase().replace('-', "_");
-    let scored = known.map(|word| (strsim::damerau_levenshtein(&typed, &word.to_lowercase().replace('-', "_")), word));
-    let (distance, word) = scored.min()?;
-    (distance <= (word.len() / 3).max(1)).then(|| format!("did you mean `{word}`?"))
 }

@@ -5,40 +5,43 @@ mod firewall;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use muster_shared::desired::{PackageState, PackagesSpec, Resource, ResourceKey, ServiceSpec, SysctlSpec};
+use muster_shared::names::Name;
 use toml::de::DeValue;
 
 use super::entries::unit;
 use super::reader::{Item, Table};
-use super::selector::Selectable;
+use super::selector::{Reach, Selectable};
 use crate::fleet::host::{Host, merge};
+use crate::fleet::limits::{MAX_LISTED, MAX_SETTINGS};
+use crate::fleet::vip::Vip;
+use crate::fleet::{Entry, Selector};
 
-/// The most entries under one key, and the most names, ports or sources in one entry.
-const MOST: usize = 1000;
-const MOST_SETTINGS: usize = 5000;
-
-pub fn host(root: &Table<'_>, selectable: &Selectable<'_>) -> Host {
+pub fn host(root: &Table<'_>, selectable: &Selectable<'_>, vips: &BTreeMap<Name, Vip>, entries: &[Entry]) -> Host {
     let mut host = Host::default();
-    let mut by_key: BTreeMap<ResourceKey, Vec<usize>> = BTreeMap::new();
+    let mut by_key: BTreeMap<ResourceKey, Vec<(Rc<Reach>, usize)>> = BTreeMap::new();
     type Parser = fn(&Table<'_>) -> Option<Vec<Resource>>;
     for (key, parse) in [("packages", packages as Parser), ("services", services), ("sysctls", sysctls)] {
         for table in tables(root, key) {
             let select = selectable.selector(&table);
+            let reach = Rc::new(selectable.reach(&select));
             for resource in parse(&table).unwrap_or_default() {
-                if host.settings.len() == MOST_SETTINGS {
-                    table.item().reject(format!("a fleet can have {MOST_SETTINGS} services and sysctls at most"), "");
+                if host.settings.len() == MAX_SETTINGS {
+                    table.item().reject(format!("a fleet can have {MAX_SETTINGS} services and sysctls at most"), "");
                     break;
                 }
+                if let Some(why) = other_master(&resource, &select, selectable, vips, entries) {
+                    table.item().reject(why, "leave this unit out, or select other nodes");
+                }
                 let rivals = by_key.entry(resource.key()).or_default();
-                let mut meeting = rivals
-                    .iter()
-                    .map(|&rival| &host.settings[rival])
-                    .filter(|rival| selectable.overlap(&rival.0, &select));
-                if let Some(clash) = meeting.find_map(|(_, rival)| merge(&mut rival.clone(), &resource).err()) {
+                let mut meeting = rivals.iter().filter(|(rival, _)| rival.meets(&reach));
+                let clash = meeting.find_map(|(_, rival)| merge(&mut host.settings[*rival].1.clone(), &resource).err());
+                if let Some(clash) = clash {
                     table.item().reject(clash, "select other nodes in one of the two entries");
                 }
-                rivals.push(host.settings.len());
+                rivals.push((reach.clone(), host.settings.len()));
                 host.settings.push((select.clone(), resource));
             }
         }
@@ -47,7 +50,30 @@ pub fn host(root: &Table<'_>, selectable: &Selectable<'_>) -> Host {
     host
 }
 
-fn tables<'a>(root: &Table<'a>, key: &'static str) -> impl Iterator<Item = Table<'a>> {
+/// The agent starts and stops keepalived as the VIPs need. A service for it would start a peer that must stay silent.
+fn other_master(
+    resource: &Resource,
+    select: &Selector,
+    selectable: &Selectable<'_>,
+    vips: &BTreeMap<Name, Vip>,
+    entries: &[Entry],
+) -> Option<String> {
+    if !matches!(resource, Resource::Service(service) if service.unit.as_str() == "keepalived.service") {
+        return None;
+    }
+    let of_vip = vips.iter().find(|(_, vip)| selectable.touches(select, &vip.pool));
+    let mut configs = entries.iter().filter(|entry| matches!(entry.resource, Resource::Keepalived(_)));
+    let reach = selectable.reach(select);
+    let cause = match of_vip {
+        Some((name, vip)) => format!("VIP {name} in pool {}", vip.pool),
+        None => {
+            configs.find(|entry| selectable.reach(&entry.select).meets(&reach)).map(|_| "[[keepalived]]".to_owned())?
+        }
+    };
+    Some(format!("Muster itself starts and stops keepalived on these nodes, for {cause}"))
+}
+
+pub fn tables<'a>(root: &Table<'a>, key: &'static str) -> impl Iterator<Item = Table<'a>> {
     let items = root.get(key).filter(|item| !item.list().is_empty()).map(|item| several(&item));
     items.into_iter().flatten().filter_map(|item| item.table())
 }
@@ -55,8 +81,8 @@ fn tables<'a>(root: &Table<'a>, key: &'static str) -> impl Iterator<Item = Table
 /// The elements of a list that must have some, and not too many.
 fn several<'a>(item: &Item<'a>) -> Vec<Item<'a>> {
     Some(item.list())
-        .filter(|items| (1..=MOST).contains(&items.len()))
-        .or_else(|| item.fail(format!("`{}` must list from 1 to {MOST} things", item.key()), ""))
+        .filter(|items| (1..=MAX_LISTED).contains(&items.len()))
+        .or_else(|| item.fail(format!("`{}` must list from 1 to {MAX_LISTED} things", item.key()), ""))
         .unwrap_or_default()
 }
 
@@ -115,6 +141,9 @@ fn services(table: &Table<'_>) -> Option<Vec<Resource>> {
     };
     let service = |item: &Item<'_>| match unit(item)? {
         unit if unit.as_str() == "muster-agent.service" => item.fail("the agent cannot manage its own unit", ""),
+        unit if unit.as_str() == "muster-balancer.service" => {
+            item.fail("Muster itself starts and stops its balancer", "add or remove the services of a VIP")
+        }
         unit if unit.as_str().contains("@.") => {
             item.fail("this is a template", "name an instance, like \"getty@tty1\"")
         }

@@ -2,19 +2,21 @@
 
 use std::io::ErrorKind;
 
-use super::reader::Item;
-use super::sources::{Sources, read_text};
-use crate::plan::template::{self, scan};
+use muster_shared::text;
 
-const MAX_TEMPLATE: u64 = 1 << 20;
-const MOST_TEMPLATES: usize = 2000;
+use super::reader::Item;
+use super::sources::Sources;
+use crate::fleet::limits::{MAX_TEMPLATE, MAX_TEMPLATE_BYTES, MAX_TEMPLATES};
+use crate::fleet::typed::read_text;
+use crate::plan::template::{self, scan};
 
 impl Sources {
     /// Gives the name under which the template is kept.
     pub fn template(&mut self, item: &Item<'_>) -> Option<String> {
         let name = scan::tidy(item.text()?);
         if !self.templates.contains_key(&name) {
-            self.templates.insert(name.clone(), self.text(item, MAX_TEMPLATE)?);
+            let source = self.text(item, MAX_TEMPLATE)?;
+            self.keep(&name, source).map_or_else(|why| item.fail(why, ""), Some)?;
             let mut unread = vec![name.clone()];
             while let Some(next) = unread.pop() {
                 if let Err((why, help)) = self.follow(&next, &mut unread) {
@@ -23,6 +25,16 @@ impl Sources {
             }
         }
         Some(name)
+    }
+
+    fn keep(&mut self, name: &str, source: String) -> Result<(), String> {
+        self.template_bytes += source.len();
+        if self.templates.len() == MAX_TEMPLATES || self.template_bytes > MAX_TEMPLATE_BYTES {
+            let most = text::bytes(MAX_TEMPLATE_BYTES as u64);
+            return Err(format!("a fleet can have {MAX_TEMPLATES} templates, of {most} together"));
+        }
+        self.templates.insert(name.to_owned(), source);
+        Ok(())
     }
 
     /// Checks a template, and reads those that it names.
@@ -39,12 +51,10 @@ impl Sources {
             for name in reference.names.iter().flat_map(|name| scan::places(name, parent)) {
                 if self.templates.contains_key(&name) {
                     continue 'references;
-                } else if self.templates.len() >= MOST_TEMPLATES {
-                    return fail(format!("a fleet can have {MOST_TEMPLATES} templates"), "");
                 }
                 match read_text(&self.path(&name), MAX_TEMPLATE) {
-                    Ok(text) => {
-                        self.templates.insert(name.clone(), text);
+                    Ok(source) => {
+                        self.keep(&name, source).or_else(|why| fail(why, ""))?;
                         unread.push(name);
                         continue 'references;
                     }

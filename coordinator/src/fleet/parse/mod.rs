@@ -7,6 +7,8 @@ mod findings;
 mod host;
 mod includes;
 mod pools;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod reader;
 mod rollout;
 mod selector;
@@ -14,7 +16,10 @@ mod services;
 mod sources;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod variants;
 mod vips;
+mod weight;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -26,15 +31,14 @@ use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Fleet, NodeSettings, Policy, Vars};
+use super::limits::{MAX_FLEET_FILE, MAX_NESTING, MAX_OF_A_NODE};
+use super::{Fleet, NodeSettings, Policy, Vars, typed};
 use findings::Findings;
 use reader::{Item, Table};
 pub use sources::Source;
 use sources::Sources;
 
 const FORMAT: u32 = 1;
-const MAX_FLEET_FILE: u64 = 16 << 20;
-const MAX_NESTING: usize = 32;
 
 /// All that the coordinator needs to be given.
 pub struct Bundle {
@@ -52,22 +56,25 @@ pub struct Invalid(String);
 
 pub fn load(path: &Path) -> Result<Bundle, Invalid> {
     let shown = path.display().to_string();
-    let text = sources::read_text(path, MAX_FLEET_FILE)
+    let text = typed::read_text(path, MAX_FLEET_FILE)
         .map_err(|error| Invalid(format!("error: cannot read the fleet file {shown}: {error}")))?;
+    parse(&shown, &text, Sources { base: path.parent().unwrap_or(Path::new("")).to_owned(), ..Sources::default() })
+}
+
+fn parse(shown: &str, text: &str, mut sources: Sources) -> Result<Bundle, Invalid> {
     let findings = Findings::default();
-    let mut sources = Sources { base: path.parent().unwrap_or(Path::new("")).to_owned(), ..Sources::default() };
-    let fleet = match DeTable::parse(&text) {
+    let fleet = match DeTable::parse(text) {
         Ok(root) => {
             let root = Spanned::new(0..0, DeValue::Table(root.into_inner()));
             Item::new(&findings, "the fleet file", &root).table().and_then(|root| fleet(&root, &mut sources))
         }
         Err(error) => {
             let span = error.span().unwrap_or_default();
-            findings.error(span.clone(), error.message(), syntax_help(&text, span.start));
+            findings.error(span.clone(), error.message(), syntax_help(text, span.start));
             None
         }
     };
-    match (fleet, findings.render(&shown, &text)) {
+    match (fleet, findings.render(shown, text)) {
         (Some(fleet), (errors, warnings)) if errors.is_empty() => {
             Ok(Bundle { fleet, blobs: sources.blobs, secrets: sources.secrets, warnings })
         }
@@ -80,10 +87,12 @@ fn syntax_help(text: &str, at: usize) -> &'static str {
     let start = text[..text.floor_char_boundary(at)].rfind('\n').map_or(0, |newline| newline + 1);
     let line = text[start..].lines().next().unwrap_or_default();
     let value = line.split_once('=').map_or("", |(_, value)| value.trim());
-    if line.contains(['“', '”', '‘', '’']) {
-        "this line has curly quotes; use straight ones"
-    } else if line.contains('\u{a0}') {
-        "this line has a no-break space; use an ordinary one"
+    if let Some(slip) = typed::slip(line) {
+        slip
+    } else if line.starts_with(';') || line.starts_with("//") {
+        "a comment begins with #"
+    } else if value.starts_with('"') && value.contains('\\') {
+        "in double quotes a backslash begins an escape; use single quotes"
     } else if value.starts_with(char::is_alphanumeric) || value.starts_with('/') {
         "text, durations, addresses and modes go in double quotes; true and false are lower case"
     } else {
@@ -109,8 +118,16 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
     let selectable = selector::Selectable::new(&pools, &nodes);
     let entries = entries::entries(root, &selectable, sources);
     let collects = exports::collects(root, &selectable);
-    let host = host::host(root, &selectable);
     let vips = vips::vips(root, &selectable, &entries, sources);
+    let host = host::host(root, &selectable, &vips, &entries);
+    let heaviest = weight::heaviest(&pools, &nodes, &entries, &host);
+    if heaviest > MAX_OF_A_NODE {
+        let why = format!("one node could get {heaviest} files and other resources, and can have {MAX_OF_A_NODE}");
+        root.get("files")
+            .as_ref()
+            .unwrap_or(root.item())
+            .reject(why, "deliver a large tree as a package or an archive");
+    }
     let exec = agent.as_ref().and_then(|agent| agent.read("exec", Item::flag)).unwrap_or(true);
     let vars = vars(root);
     Some(Fleet {
@@ -123,6 +140,7 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
         pools,
         nodes,
         entries,
+        heaviest,
         collects,
         vips,
         host,

@@ -5,15 +5,13 @@ use std::net::IpAddr;
 
 use muster_shared::names::{Account, Endpoint, Hostname, Name};
 
-use super::findings::closest;
 use super::reader::{Item, Table};
 use super::sources::Sources;
 use super::{cloud, rollout, vars};
 use crate::fleet::cloud::{Cloud, CloudPool};
+use crate::fleet::limits::{MAX_MACHINES, MAX_POOLS};
 use crate::fleet::{Access, Machine, MachineId, Pattern, Policy, Pool, Rack, Slots};
 use crate::providers::ssh::Jump;
-
-const MAX_POOLS: usize = 1000;
 
 enum Provider {
     /// What its machines have in common. Each fills in its own address.
@@ -29,6 +27,16 @@ struct Taken {
     machines: BTreeMap<MachineId, Name>,
     first_hostnames: BTreeMap<Hostname, Name>,
     old_names: BTreeSet<Name>,
+    /// Machines so far, listed or ordered.
+    count: usize,
+}
+
+impl Taken {
+    fn count_in(&mut self, item: &Item<'_>, machines: usize) -> Option<()> {
+        self.count += machines;
+        let why = format!("a fleet can have {MAX_MACHINES} machines at most");
+        if self.count > MAX_MACHINES { item.fail(why, "") } else { Some(()) }
+    }
 }
 
 pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeMap<Name, Pool> {
@@ -56,7 +64,8 @@ pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeM
             Some((provider, Provider::Static(common))) => (rack(&table, &name, provider, common, &mut taken), None),
             Some((_, Provider::Cloud(provider))) => {
                 let context = cloud::Context { pool: &name, control_plane, domain };
-                (None, cloud::pool(&table, provider, &context, sources))
+                let cloud = cloud::pool(&table, provider, &context, sources);
+                (None, cloud.filter(|cloud| taken.count_in(item, cloud.size).is_some()))
             }
             Some((_, Provider::Invalid)) => {
                 cloud::overlook_pool(&table);
@@ -171,14 +180,15 @@ fn provider_of<'a>(table: &Table<'_>, providers: &'a BTreeMap<Name, Provider>) -
     let provider: Name = item.parse()?;
     providers.get_key_value(&provider).or_else(|| {
         cloud::overlook_pool(table);
-        let help = closest(provider.as_str(), providers.keys().map(Name::as_str));
+        let help = item.closest(provider.as_str(), providers.keys().map(Name::as_str));
         item.fail(format!("there is no provider {provider}"), help.unwrap_or(format!("add [providers.{provider}]")))
     })
 }
 
 fn rack(table: &Table<'_>, pool: &Name, provider: &Name, common: &Access, taken: &mut Taken) -> Option<Rack> {
-    let mut machines = Vec::new();
-    for item in table.require("machines", "[\"192.0.2.11\"]")?.list() {
+    let (mut machines, listed) = (Vec::new(), table.require("machines", "[\"192.0.2.11\"]")?);
+    taken.count_in(&listed, listed.raw().as_array().map_or(1, |all| all.len()))?;
+    for item in listed.list() {
         let Some(machine) = machine(&item, common) else { continue };
         if let Some(other) = taken.machines.insert(machine.access.machine(), pool.clone()) {
             item.reject(
@@ -189,13 +199,13 @@ fn rack(table: &Table<'_>, pool: &Name, provider: &Name, common: &Access, taken:
         machines.push(machine);
     }
     let size = table.read("size", |item| {
-        let size = item.number(0..=1_000_000)?;
+        let size = item.number(0..=MAX_MACHINES)?;
         if size > machines.len() {
             item.warn(format!("pool {pool} lists only {} machines", machines.len()), "add machines, or lower the size");
         }
         Some(size)
     });
-    Some(Rack { provider: provider.clone(), size: size.unwrap_or(machines.len()), machines })
+    Some(Rack { provider: provider.clone(), size: size.unwrap_or(machines.len()), machines, index: Default::default() })
 }
 
 fn machine(item: &Item<'_>, common: &Access) -> Option<Machine> {

@@ -10,7 +10,8 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::findings::{Findings, closest};
+use super::findings::Findings;
+use crate::fleet::limits::MAX_DURATION;
 
 /// A value in the file.
 #[derive(Clone)]
@@ -45,6 +46,10 @@ impl<'a> Item<'a> {
 
     pub fn warn(&self, message: impl Display, help: impl Display) {
         self.findings.warning(self.span.clone(), message, help);
+    }
+
+    pub fn closest<'k>(&self, typed: &str, known: impl Iterator<Item = &'k str>) -> Option<String> {
+        self.findings.closest(typed, known)
     }
 
     pub fn raw(&self) -> &'a DeValue<'a> {
@@ -98,15 +103,14 @@ impl<'a> Item<'a> {
     }
 
     pub fn duration(&self, least: Duration) -> Option<Duration> {
-        const MOST: Duration = Duration::from_secs(30 * 86_400);
         const HELP: &str = "write a number and a unit in quotes, like \"500ms\", \"10s\" or \"1h 30m\"";
         let Some(text) = self.value.as_str() else { return self.mismatch("a duration", HELP) };
         // "1M" is a month to some and a minute to others.
         if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
             return self.fail(format!("{text:?} could mean minutes or months"), "write \"m\" for minutes");
         }
-        match humantime::parse_duration(&text.trim().to_lowercase()) {
-            Ok(duration) if (least..=MOST).contains(&duration) => Some(duration),
+        match humantime::parse_duration(&text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ")) {
+            Ok(duration) if (least..=MAX_DURATION).contains(&duration) => Some(duration),
             Ok(_) => {
                 self.fail(format!("`{}` must be from {} to 30days", self.key, humantime::format_duration(least)), "")
             }
@@ -192,7 +196,7 @@ impl Drop for Table<'_> {
         asked.sort_unstable();
         asked.dedup();
         for key in self.entries.keys().filter(|key| !asked.contains(&key.get_ref().as_ref())) {
-            let help = closest(key.get_ref(), asked.iter().copied())
+            let help = (self.item.closest(key.get_ref(), asked.iter().copied()))
                 .unwrap_or_else(|| format!("the keys here are `{}`", asked.join("`, `")));
             self.item.findings.error(key.span(), format!("unknown key `{}`", key.get_ref()), help);
         }

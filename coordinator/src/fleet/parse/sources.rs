@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use muster_shared::blob::{self, Blob, Hash};
 use muster_shared::text;
-use muster_shared::wire::MAX_RESOURCES;
 
 use super::reader::Item;
+use crate::fleet::limits::{MAX_IN_SOURCE, MAX_SOURCE_DEPTH};
+use crate::fleet::typed::read_text;
 use crate::fleet::{SecretRef, TemplateSecrets};
 use crate::world::MAX_SECRET;
-
-const MAX_DEPTH: usize = 64;
 
 /// Where the command line finds a blob's bytes.
 #[derive(Debug, Clone)]
@@ -29,8 +28,12 @@ pub struct Sources {
     pub base: PathBuf,
     pub blobs: BTreeMap<Blob, Source>,
     pub templates: BTreeMap<String, String>,
+    pub template_bytes: usize,
     pub template_secrets: TemplateSecrets,
     pub secrets: BTreeMap<Hash, String>,
+    /// Keeps the paths that a fuzzer makes up within `base`.
+    #[cfg(any(test, fuzzing))]
+    pub is_confined: bool,
 }
 
 /// A file that a `source` stands for.
@@ -39,6 +42,16 @@ pub struct Found {
     pub suffix: String,
     pub blob: Blob,
     pub executable: bool,
+}
+
+/// A way through one `source`.
+#[derive(Default)]
+struct Walk {
+    found: Vec<Found>,
+    /// The device and inode of each directory on the way to this place.
+    above: Vec<(u64, u64)>,
+    /// Directories count too, since links can multiply empty ones without end.
+    met: usize,
 }
 
 impl Sources {
@@ -50,6 +63,10 @@ impl Sources {
     }
 
     pub fn path(&self, typed: &str) -> PathBuf {
+        #[cfg(any(test, fuzzing))]
+        if self.is_confined {
+            return self.base.join(typed.replace("..", "up").trim_start_matches('/'));
+        }
         let in_home = typed.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
         in_home.unwrap_or_else(|| self.base.join(typed))
     }
@@ -62,47 +79,49 @@ impl Sources {
     }
 
     pub fn source(&mut self, item: &Item<'_>) -> Option<Vec<Found>> {
-        let mut found = Vec::new();
-        if let Err((path, error)) = self.walk(&self.locate(item)?, String::new(), 0, &mut found) {
+        let mut walk = Walk::default();
+        if let Err((path, error)) = self.walk(&self.locate(item)?, String::new(), &mut walk) {
             return unreadable(item, &path, &error);
         }
-        if found.is_empty() {
+        if walk.found.is_empty() {
             item.warn("this directory holds no files, so nothing is delivered", "");
         }
-        Some(found)
+        Some(walk.found)
     }
 
-    fn walk(
-        &mut self,
-        path: &Path,
-        suffix: String,
-        depth: usize,
-        found: &mut Vec<Found>,
-    ) -> Result<(), (PathBuf, io::Error)> {
+    fn walk(&mut self, path: &Path, suffix: String, walk: &mut Walk) -> Result<(), (PathBuf, io::Error)> {
         let at = |error| (path.to_owned(), error);
         let refuse = |why: String| Err(at(io::Error::other(why)));
         let metadata = fs::metadata(path).map_err(at)?;
         if metadata.is_dir() {
-            if depth == MAX_DEPTH {
-                return refuse(format!("it lies {MAX_DEPTH} directories deep; is there a loop of symbolic links?"));
+            let directory = (metadata.dev(), metadata.ino());
+            if walk.above.contains(&directory) {
+                return refuse("it is a symbolic link to a directory that holds it, so it has no end".to_owned());
+            } else if walk.above.len() == MAX_SOURCE_DEPTH {
+                return refuse(format!("a source can be {MAX_SOURCE_DEPTH} directories deep at most"));
             }
-            let names = fs::read_dir(path).and_then(|all| all.map(|entry| Ok(entry?.file_name())).collect());
-            let mut names: Vec<_> = names.map_err(at)?;
+            let listed = fs::read_dir(path).map_err(at)?.take(MAX_IN_SOURCE + 1);
+            let mut names: Vec<_> =
+                listed.map(|entry| entry.map(|entry| entry.file_name())).collect::<io::Result<_>>().map_err(at)?;
+            walk.met += names.len();
+            if walk.met > MAX_IN_SOURCE {
+                return refuse(format!("a source can hold {MAX_IN_SOURCE} files and directories at most"));
+            }
+            walk.above.push(directory);
             names.sort();
             for name in names.iter().filter(|name| *name != ".git") {
                 let Some(name) = name.to_str() else { return refuse(format!("the name {name:?} in it is not UTF-8")) };
-                self.walk(&path.join(name), format!("{suffix}/{name}"), depth + 1, found)?;
+                self.walk(&path.join(name), format!("{suffix}/{name}"), walk)?;
             }
+            walk.above.pop();
         } else if !metadata.is_file() {
             return refuse("it is neither a file nor a directory".to_owned());
         } else if metadata.len() > blob::MAX_BLOB {
             return refuse(format!("it is larger than {}", text::bytes(blob::MAX_BLOB)));
-        } else if found.len() == MAX_RESOURCES {
-            return refuse(format!("a source can hold {MAX_RESOURCES} files at most"));
         } else {
             let blob = File::open(path).and_then(Blob::of_reader).map_err(at)?;
             self.blobs.insert(blob, Source::File(path.to_owned()));
-            found.push(Found { suffix, blob, executable: metadata.permissions().mode() & 0o100 != 0 });
+            walk.found.push(Found { suffix, blob, executable: metadata.permissions().mode() & 0o100 != 0 });
         }
         Ok(())
     }
@@ -141,31 +160,16 @@ impl Sources {
 }
 
 fn unreadable<T>(item: &Item<'_>, path: &Path, error: &io::Error) -> Option<T> {
-    let help = if error.kind() == io::ErrorKind::NotFound { "paths are relative to the fleet file" } else { "" };
+    let help = if error.kind() == io::ErrorKind::NotFound {
+        match path.to_string_lossy() {
+            typed if typed.contains('\\') => "write a path with forward slashes",
+            typed if !typed.is_ascii() => {
+                "paths are relative to the fleet file, and an accent can be stored in two ways: copy the name from `ls`"
+            }
+            _ => "paths are relative to the fleet file",
+        }
+    } else {
+        ""
+    };
     item.fail(format!("cannot read {}: {error}", path.display()), help)
-}
-
-/// Reads what a person typed, however the editor saved it: UTF-8 or UTF-16, any byte-order mark, any line ending.
-pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than {}", text::bytes(limit))));
-    }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok();
-        text.filter(|_| rest.is_empty()).ok_or_else(|| io::Error::other("it is damaged UTF-16; save it as UTF-8"))
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = good.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
-        })?,
-    };
-    let text = text.trim_start_matches('\u{feff}');
-    Ok(if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") })
 }

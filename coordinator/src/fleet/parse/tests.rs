@@ -101,15 +101,11 @@ fn a_fleet_file_is_the_same_however_it_was_saved() {
     let clean = "name = 'prod'\n[vars]\nsite = 'Zürich'\n[[files]]\npath = '/a'\ncontent = '''\none\ntwo\n'''\n";
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let saved = [
-        utf16(&marked, u16::to_le_bytes),
-        utf16(&marked, u16::to_be_bytes),
-        utf16(clean, u16::to_le_bytes),
-        marked.into_bytes(),
-    ];
+    let saved = [utf16(&marked, u16::to_le_bytes), utf16(&marked, u16::to_be_bytes), marked.into_bytes()];
     for bytes in saved {
         assert_eq!(load_bytes(&bytes).unwrap().fleet, load_bytes(clean.as_bytes()).unwrap().fleet);
     }
+    assert!(load_bytes(&utf16(clean, u16::to_le_bytes)).err().unwrap().contains("UTF-16 with no byte-order mark"));
     assert!(load_bytes(b"name = 'prod'\n# Z\xfcrich").err().unwrap().contains("line 2 is not UTF-8"));
 }
 
@@ -163,6 +159,17 @@ fn each_mistake_in_a_vip_is_named() {
         (format!("{VIP}kind = 'floating'"), "only a cloud pool"),
         (front.replace("pool = 'lb'", "pool = 'lbs'"), "there is no pool lbs"),
         (format!("{front}router_id = 7\n{second}'10.0.0.8'\nrouter_id = 7"), "VIP front has router ID 7 too"),
+        (
+            format!("{front}[[services]]\nname = 'keepalived'"),
+            "stops keepalived on these nodes, for VIP front in pool lb",
+        ),
+        (
+            front.replace("'10.0.0.1'", "{ address = '10.0.0.1', tags = 'a' }")
+                + "[[services]]\ntags = 'a'\nname = 'keepalived'",
+            "for VIP front",
+        ),
+        ("[[keepalived]]\ncontent = ''\n[[services]]\nname = 'keepalived.service'".into(), "for [[keepalived]]"),
+        (format!("{front}[[services]]\nname = 'muster-balancer'"), "stops its balancer"),
         (format!("{front}auth_pass = 'hush'"), "VRRPv3 has no password"),
         (format!("{front}vrrp_version = 2\nauth_pass = 'a }}'"), "no space"),
         (format!("{front}vrrp_version = 2\nadvert_interval = '100ms'"), "whole seconds"),
@@ -195,4 +202,21 @@ fn a_vip_on_a_pool_of_one_is_a_warning() {
     assert_eq!(load_text(&fleet).unwrap().warnings, "");
     let warnings = load_text(&fleet.replace("machines =", "size = 1\nmachines =")).unwrap().warnings;
     assert!(warnings.contains("pool lb has one node, so this VIP has no backup"), "{warnings}");
+}
+
+#[test]
+fn keepalived_may_be_a_service_where_muster_does_not_run_it() {
+    let fleet = format!("{VIP}address = '10.0.0.9/24'\n[[services]]\npools = 'web'\nname = 'keepalived'");
+    assert_eq!(load_text(&fleet).unwrap().fleet.host.settings.len(), 1);
+}
+
+#[test]
+fn one_path_may_have_many_entries_until_two_are_sure_to_meet() {
+    let file = |select: &str| format!("[[files]]\npath = '/a'\ncontent = ''\n{select}\n");
+    let apart = ["pools = 'a'", "nodes = ['m', 'n']", "tags = 'ofb'", "nodes = 'o'"].map(file).concat();
+    let fleet = format!("pools = {{ a.tags = 'ofa', b.tags = 'ofb' }}\n{apart}");
+    assert_eq!(load_text(&fleet).unwrap().fleet.entries.len(), 4);
+    for meeting in ["", "nodes = 'n'", "pools = 'b'", "tags = 'ofa'"] {
+        assert!(load_text(&(fleet.clone() + &file(meeting))).err().unwrap().contains("already gives"), "{meeting}");
+    }
 }

@@ -9,19 +9,14 @@ use muster_shared::desired::Resource;
 use muster_shared::names::Name;
 
 use super::entries::command;
-use super::findings::closest;
 use super::reader::{Item, Table};
 use super::selector::Selectable;
 use super::services::services;
 use super::sources::Sources;
 use crate::fleet::cloud::Cloud;
+use crate::fleet::limits::{MAX_VIP_ADDRESSES, MAX_VIPS};
 use crate::fleet::vip::{Password, Vip, VipKind};
 use crate::fleet::{Entry, Pool};
-
-/// Each needs a router ID of its own.
-const MAX_VIPS: usize = 255;
-/// An advert has room for no more in keepalived.
-const MAX_ADDRESSES: usize = 20;
 
 /// What one VIP may not share with another, or with a machine.
 #[derive(Default)]
@@ -164,7 +159,7 @@ fn addresses(table: &Table<'_>, name: &Name, kind: &VipKind, taken: &mut Taken) 
         return Vec::new();
     }
     let Some(item) = table.require("address", "\"192.0.2.100/24\"") else { return Vec::new() };
-    let (listed, most) = (item.list(), if *kind == VipKind::Alias { 1 } else { MAX_ADDRESSES });
+    let (listed, most) = (item.list(), if *kind == VipKind::Alias { 1 } else { MAX_VIP_ADDRESSES });
     if !(1..=most).contains(&listed.len()) {
         item.reject(format!("this VIP needs one address, and can have {most}"), "");
         return Vec::new();
@@ -238,7 +233,7 @@ fn tracked(item: &Item<'_>, pool: Option<(&Name, &Pool)>, entries: &[Entry]) -> 
     });
     let selectors: Vec<_> = checks.clone().filter(|(own, _)| **own == name).map(|(_, select)| select).collect();
     if selectors.is_empty() {
-        let help = closest(name.as_str(), checks.map(|(name, _)| name.as_str()));
+        let help = item.closest(name.as_str(), checks.map(|(name, _)| name.as_str()));
         return item.fail(format!("there is no check {name}"), help.unwrap_or("add it under [[checks]]".to_owned()));
     }
     if !selectors.iter().any(|select| select.covers(pool_name, pool)) {

@@ -1,7 +1,8 @@
 //! The nodes as one revision sees them: their tags and variables, and how templates and balancers are shown them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use minijinja::Value;
 use minijinja::value::Serde;
@@ -23,6 +24,7 @@ pub struct Catalogue {
     pub secrets: Unsealed,
     machine_tags: HashMap<MachineId, BTreeSet<Name>>,
     pub rosters: Mutex<BTreeMap<Name, Value>>,
+    pub addresses: Mutex<BTreeMap<Name, Vec<IpAddr>>>,
 }
 
 impl Catalogue {
@@ -39,6 +41,7 @@ impl Catalogue {
             secrets,
             machine_tags,
             rosters: Mutex::default(),
+            addresses: Mutex::default(),
         }
     }
 
@@ -46,6 +49,16 @@ impl Catalogue {
         let of_machine = member.machine.as_ref().and_then(|machine| self.machine_tags.get(machine));
         let of_node = self.fleet.nodes.get(&member.name).map(|node| &node.tags);
         [Some(&pool.tags), of_machine, of_node].into_iter().flatten().flatten().cloned().collect()
+    }
+
+    /// All addresses of a pool's nodes, sorted.
+    pub fn addresses_of(&self, pool: &Name, members: &Members) -> Vec<IpAddr> {
+        let gather = || {
+            let members = members.values().filter(|member| member.is_in(&self.fleet, pool));
+            members.flat_map(Member::all_addresses).collect::<BTreeSet<_>>().into_iter().collect()
+        };
+        let mut known = self.addresses.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(pool.clone()).or_insert_with(gather).clone()
     }
 
     pub fn backends(&self, select: &Selector, members: &Members) -> Vec<Backend> {

@@ -1,7 +1,10 @@
 //! Jinja templates: strict about undefined names, bounded in time and size, and watched for what they read.
 
 mod context;
+pub mod guard;
 mod lines;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod quote;
 pub mod scan;
 mod sieve;
@@ -22,9 +25,9 @@ pub use sieve::Sifted;
 
 use super::exports::RecordId;
 
-const MAX_OUTPUT: usize = 16 << 20;
+pub const MAX_OUTPUT: usize = 16 << 20;
 /// Steps of the template engine. It also charges one for each 64 bytes that it handles, so this bounds memory too.
-const MAX_STEPS: u64 = 4_000_000;
+pub const MAX_STEPS: u64 = 4_000_000;
 
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
@@ -47,6 +50,7 @@ fn invalid(why: impl ToString) -> Error {
 
 /// Finds syntax errors.
 pub fn check(name: &str, source: &str) -> Result<(), String> {
+    guard::check(name, source)?;
     environment().template_from_named_str(name, source).map(drop).map_err(|error| explain(&error, &Reads::default()))
 }
 
@@ -63,7 +67,9 @@ fn explain(mut error: &Error, reads: &Reads) -> String {
         (kind, _) => kind.to_string(),
     };
     let line = error.template_source().and_then(|source| source.lines().nth(error.line()?.checked_sub(1)?));
+    let slip = line.filter(|_| error.kind() == ErrorKind::SyntaxError).and_then(crate::fleet::typed::slip);
     let line = line.map_or(String::new(), |line| format!(", in `{}`", text::clip(line.trim(), 120)));
+    let line = line + &slip.map_or(String::new(), |slip| format!("; {slip}"));
     text::one_line(&format!("{place}: {}{line}", text::clip(&what, 400)))
 }
 
@@ -77,7 +83,10 @@ impl Templates {
             let [beside, from_top] = scan::places(name, parent);
             if known.contains_key(&beside) { beside } else { from_top }.into()
         });
-        environment.set_loader(move |name: &str| Ok(sources.get(name).cloned()));
+        environment.set_loader(move |name: &str| {
+            let checked = |source: &String| guard::check(name, source).map(|()| source.clone()).map_err(invalid);
+            sources.get(name).map(checked).transpose()
+        });
         Self(environment)
     }
 

@@ -3,32 +3,38 @@
 use crate::fleet::TemplateSecrets;
 
 #[derive(Debug, PartialEq)]
-enum Token<'a> {
+pub(super) enum Token<'a> {
     Word(&'a str),
-    /// What stands between the quotes.
+    /// What stands between the quotes. Text with an escape counts as computed.
     Text(&'a str),
     Sign(char),
 }
 
-struct Tag<'a> {
-    offset: usize,
-    is_statement: bool,
-    tokens: Vec<Token<'a>>,
+pub(super) struct Tag<'a> {
+    pub offset: usize,
+    pub is_statement: bool,
+    pub tokens: Vec<Token<'a>>,
 }
 
-fn tags(source: &str) -> Vec<Tag<'_>> {
+/// Without the one that says what becomes of the white space beside a tag.
+fn without_sign(text: &str) -> &str {
+    text.strip_prefix(['-', '+']).unwrap_or(text)
+}
+
+pub(super) fn tags(source: &str) -> Vec<Tag<'_>> {
     let (mut tags, mut rest) = (Vec::new(), source);
     while let Some((_, after)) = rest.split_once('{') {
         rest = match after.split_at_checked(1) {
             Some(("#", comment)) => comment.split_once("#}").map_or("", |(_, rest)| rest),
             Some((opening @ ("%" | "{"), inside)) => {
                 let is_statement = opening == "%";
-                let (tokens, rest) =
-                    tokens(inside.trim_start_matches(['-', '+']), if is_statement { "%}" } else { "}}" });
+                let (tokens, rest) = tokens(without_sign(inside), if is_statement { "%}" } else { "}}" });
                 let is_raw = is_statement && tokens == [Token::Word("raw")];
                 tags.push(Tag { offset: source.len() - inside.len(), is_statement, tokens });
-                let ends_raw =
-                    |at: &usize| rest[at + 2..].trim_start_matches(['-', '+']).trim_start().starts_with("endraw");
+                let ends_raw = |at: &usize| {
+                    let after = without_sign(&rest[at + 2..]).trim_ascii_start().strip_prefix("endraw");
+                    after.is_some_and(|after| without_sign(after.trim_ascii_start()).starts_with("%}"))
+                };
                 if is_raw {
                     rest.match_indices("{%").map(|(at, _)| at).find(ends_raw).map_or("", |at| &rest[at..])
                 } else {
@@ -47,7 +53,7 @@ fn tokens<'a>(mut rest: &'a str, end: &str) -> (Vec<Token<'a>>, &'a str) {
     let in_word = |c: char| c.is_alphanumeric() || c == '_';
     loop {
         rest = rest.trim_start();
-        if let Some(after) = rest.strip_prefix(['-', '+']).unwrap_or(rest).strip_prefix(end).filter(|_| braces == 0) {
+        if let Some(after) = without_sign(rest).strip_prefix(end).filter(|_| braces == 0) {
             return (tokens, after);
         }
         let Some(first) = rest.chars().next() else { return (tokens, rest) };
@@ -59,7 +65,8 @@ fn tokens<'a>(mut rest: &'a str, end: &str) -> (Vec<Token<'a>>, &'a str) {
                 c == first && !was_escaped
             };
             let Some(length) = rest[1..].find(closes) else { return (tokens, "") };
-            (Token::Text(&rest[1..=length]), length + 2)
+            let text = &rest[1..=length];
+            (if text.contains('\\') { Token::Sign('\\') } else { Token::Text(text) }, length + 2)
         } else if in_word(first) {
             let length = rest.find(|c| !in_word(c)).unwrap_or(rest.len());
             (Token::Word(&rest[..length]), length)
@@ -82,15 +89,19 @@ pub struct Reference<'a> {
 
 pub fn references(source: &str) -> Vec<Reference<'_>> {
     let statements = tags(source).into_iter().filter(|tag| tag.is_statement);
+    let (mut line, mut counted) = (1, 0);
     let references = statements.filter_map(|Tag { offset, tokens, .. }| {
         let [Token::Word("include" | "import" | "from" | "extends"), rest @ ..] = &tokens[..] else { return None };
         let ends_name = |token: &Token| matches!(token, Token::Word("as" | "import" | "ignore" | "with" | "without"));
         let name = rest.split(ends_name).next()?;
         let texts = name.iter().filter(|token| !matches!(token, Token::Sign('[' | ']' | '(' | ')' | ',')));
         let names = texts.map(|token| if let Token::Text(text) = token { Some(*text) } else { None });
+        // The engine joins texts that stand side by side.
+        let is_joined = name.windows(2).any(|pair| matches!(pair, [Token::Text(_), Token::Text(_)]));
+        line += source[std::mem::replace(&mut counted, offset)..offset].matches('\n').count();
         Some(Reference {
-            line: source[..offset].matches('\n').count() + 1,
-            names: names.collect::<Option<_>>().unwrap_or_default(),
+            line,
+            names: names.collect::<Option<_>>().filter(|_| !is_joined).unwrap_or_default(),
             may_be_missing: rest.contains(&Token::Word("ignore")),
         })
     });

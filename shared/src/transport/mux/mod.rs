@@ -14,6 +14,8 @@
 //!
 //! Credit bounds what is unread, so the connection is always read, and no stream waits for another's reader.
 
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod state;
 #[cfg(test)]
 mod tests;

@@ -1,9 +1,10 @@
 //! An account's token, or IBM Cloud's `clouds.yaml`.
 
 use serde_json::Value;
+use serde_saphyr::Error;
 
 use super::{Cloud, Item, Sources};
-use crate::fleet::SecretRef;
+use crate::fleet::{SecretRef, typed};
 
 pub fn credentials(item: &Item<'_>, cloud: Cloud, sources: &mut Sources) -> Option<SecretRef> {
     let is_word = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
@@ -15,13 +16,14 @@ pub fn credentials(item: &Item<'_>, cloud: Cloud, sources: &mut Sources) -> Opti
             }
             _ => text.trim().to_owned(),
         };
+        let help = typed::slip(&credentials).unwrap_or_default();
         let checked = Some(credentials).filter(|credentials| is_word(credentials));
-        checked.or_else(|| item.fail("the credentials in this file are not one word of plain characters", ""))
+        checked.or_else(|| item.fail("the credentials in this file are not one word of plain characters", help))
     })
 }
 
 /// `USER:KEY`. No message quotes the file.
-fn clouds_yaml(text: &str) -> Result<String, String> {
+pub fn clouds_yaml(text: &str) -> Result<String, String> {
     fn accounts<'a>(value: &'a Value, found: &mut Vec<&'a serde_json::Map<String, Value>>) {
         let Some(fields) = value.as_object() else { return };
         if fields.keys().any(|key| spells(key, "apikey")) {
@@ -30,12 +32,32 @@ fn clouds_yaml(text: &str) -> Result<String, String> {
         fields.values().for_each(|value| accounts(value, found));
     }
     fn spells(key: &str, word: &str) -> bool {
-        key.replace(['_', '-'], "").eq_ignore_ascii_case(word)
+        key.trim().replace(['_', '-'], "").eq_ignore_ascii_case(word)
     }
-    let root: Value = serde_saphyr::from_str(text).map_err(|error| match error.location() {
-        Some(at) => format!("line {} of this file is not valid YAML, or repeats a key", at.line()),
-        None => "this file is not valid YAML".to_owned(),
+    let slip = |line: &str| typed::slip(line).filter(|_| !line.trim_start().starts_with('#'));
+    let root: Value = serde_saphyr::from_str(text).map_err(|error| {
+        let number = error.location().map_or(1, |at| at.line() as usize);
+        let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+        let cause = match error.without_snippet() {
+            Error::DuplicateMappingKey { .. } => "it repeats a key",
+            Error::MultipleDocuments { .. } => "a second document begins",
+            Error::Budget { .. } | Error::AliasError { .. } | Error::AliasReplayLimitExceeded { .. } => {
+                "it nests too deeply, or its aliases expand too far"
+            }
+            _ if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs",
+            _ => slip(line).unwrap_or("look at its quotes, colons and nesting"),
+        };
+        format!("line {number} of this file is not valid YAML: {cause}")
     })?;
+    // YAML takes these for part of a key or a value.
+    let names_a_field =
+        |line: &str| ["apikey", "username"].iter().any(|key| line.to_lowercase().replace(['_', '-'], "").contains(key));
+    let fields = (1..).zip(text.lines()).filter(|(_, line)| names_a_field(line));
+    if let Some((number, slip)) =
+        fields.filter_map(|(number, line)| Some((number, slip(line.split(" #").next()?)?))).next()
+    {
+        return Err(format!("line {number} of this file cannot be right: {slip}"));
+    }
     let mut found = Vec::new();
     accounts(&root, &mut found);
     if found.len() > 1 {

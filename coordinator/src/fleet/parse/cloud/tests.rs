@@ -31,7 +31,7 @@ fn each_mistake_is_named_once() {
         (format!("{whole}machines = ['a']"), "makes its own machines"),
         (format!("{whole}hostname = 'web'"), "same name"),
         (format!("{whole}[pools.x]\nhostname = 'web-{{index}}'"), "also names its first node web-1"),
-        (whole.replace("size = 2", "size = 10001"), "from 0 to 10000"),
+        (whole.replace("size = 2", "size = 100001"), "from 0 to 100000"),
         (whole.replace("hetzner", "aws"), "use \"static\" or \"hetzner\""),
         (whole.replace("provider = 'c'", "provider = 'd'"), "there is no provider d"),
         (whole.replace("token = { secret = 't' }", ""), "add token = { secret = \"c\" }"),

@@ -8,7 +8,7 @@ fn load(text: &str) -> Result<Host, String> {
 
 #[test]
 fn each_mistake_is_named() {
-    let too_many = format!("firewall = [{{ ports = {:?} }}]", Vec::from_iter(1..=MOST + 1));
+    let too_many = format!("firewall = [{{ ports = {:?} }}]", Vec::from_iter(1..=MAX_LISTED + 1));
     for (text, cause) in [
         ("packages = [{ name = '--purge' }]", "not a package's name"),
         ("packages = [{ name = 'sudo-' }]", "not a package's name"),

@@ -1,0 +1,24 @@
+//! What holds for any input. Each module is a seeded test here, and a fuzz target in `fuzz/`.
+
+pub mod credentials;
+#[cfg(test)]
+#[path = "../../fuzz/seeded.rs"]
+mod seeded;
+
+pub use crate::fleet::properties as fleet;
+pub use crate::plan::template::properties as templates;
+
+#[test]
+fn the_fleet_file_keeps_its_properties() {
+    seeded::holds(fleet::seeds(), fleet::check, 600);
+}
+
+#[test]
+fn templates_keep_their_properties() {
+    seeded::holds(templates::seeds(), templates::check, 1000);
+}
+
+#[test]
+fn credentials_and_requests_keep_their_properties() {
+    seeded::holds(credentials::seeds(), credentials::check, 1500);
+}
