@@ -6,6 +6,7 @@ mod footprint;
 mod offline;
 mod options;
 mod peers;
+mod planning;
 mod plot;
 mod report;
 mod scale;
@@ -37,6 +38,7 @@ const PARTS: &[Part] = &[
     ("exports", |build, table, options| exports::measure(build, table, options.thorough)),
     ("vips", |build, table, options| vips::measure(build, table, options.thorough)),
     ("scale", |build, table, _| scale::measure(build, table)),
+    ("planning", |build, table, _| planning::measure(build, table)),
     ("saturation", |build, table, _| vips::saturate(build, table)),
 ];
 /// It keeps every core busy for ten minutes.
