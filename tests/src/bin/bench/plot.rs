@@ -5,9 +5,11 @@ use crate::table::{Row, Unit, Value};
 
 const COLUMNS: usize = 2;
 const MARGIN: f64 = 20.0;
-const PANEL: f64 = 460.0;
-const LABELS: f64 = 130.0;
-const BARS: f64 = 200.0;
+const PANEL: f64 = 500.0;
+/// Where a panel's names end, and where its bars begin. The values stand between.
+const NAMES: f64 = 124.0;
+const START: f64 = 250.0;
+const BARS: f64 = 170.0;
 const LINE: f64 = 22.0;
 
 /// It has a background of its own, because a page's theme need not be the one that the browser prefers.
@@ -30,7 +32,8 @@ pub fn svg(report: &Report) -> String {
         }
         top += LINE * (2 + side_by_side.iter().map(|row| bars(row).len()).max().unwrap_or(0)) as f64;
     }
-    body += &text(MARGIN, top, "", "Shorter is better. Times are medians. The upright line is Muster's target.");
+    let key = "Shorter is better. The upright line is Muster's target. Times are medians, but one slow sample misses a limit.";
+    body += &text(MARGIN, top, "", key);
     let (width, height) = (2.0 * MARGIN + COLUMNS as f64 * PANEL, top + LINE + MARGIN / 2.0);
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
@@ -51,19 +54,19 @@ fn panel(row: &Row) -> String {
     let length = |amount: f64| (BARS * amount / longest).max(1.0);
     let mut panel = text(0.0, 0.0, " class=\"title\"", &row.figure.replace('`', ""));
     for (index, (name, value)) in bars.iter().enumerate() {
-        let (top, mut end) = (LINE * (index + 1) as f64, length(value.amount));
-        let (class, remark) = match index {
-            0 if row.is_missed() => ("missed", ", missed"),
-            0 => ("ours", ""),
+        let (top, end) = (LINE * (index + 1) as f64, length(value.amount));
+        let (class, verdict) = match index {
+            0 if row.is_missed() => ("missed", "missed"),
+            0 => ("ours", "met"),
             _ => ("theirs", ""),
         };
-        panel += &text(LABELS - 8.0, top, " text-anchor=\"end\"", name);
-        panel += &format!("<rect class=\"{class}\" x=\"{LABELS}\" y=\"{top}\" width=\"{end:.1}\" height=\"15\"/>\n");
-        if let Some(limit) = limit.filter(|_| index == 0) {
-            panel += &format!("<path class=\"target\" d=\"M{:.1} {}v21\"/>\n", LABELS + length(limit), top - 3.0);
-            end = end.max(length(limit));
+        panel += &text(NAMES, top, " text-anchor=\"end\"", name);
+        panel += &text(START - 8.0, top, " text-anchor=\"end\"", &value.unit.show(value.amount));
+        panel += &format!("<rect class=\"{class}\" x=\"{START}\" y=\"{top}\" width=\"{end:.1}\" height=\"15\"/>\n");
+        if let Some(limit) = limit.filter(|_| index == 0).map(length) {
+            panel += &format!("<path class=\"target\" d=\"M{:.1} {}v21\"/>\n", START + limit, top - 3.0);
+            panel += &text(START + end.max(limit) + 6.0, top, "", verdict);
         }
-        panel += &text(LABELS + end + 6.0, top, "", &(value.unit.show(value.amount) + remark));
     }
     panel
 }
