@@ -1,5 +1,6 @@
 //! The coordinator's end of the agents' links. A [`Gate`] makes [`Line`]s, and [`Links`] serves them.
 
+mod delivery;
 mod gate;
 mod join;
 mod line;
@@ -65,6 +66,7 @@ pub struct Links {
     sessions: Mutex<HashMap<u64, watch::Sender<Orders>>>,
     last_session: AtomicU64,
     transfers: Transfers,
+    delivery: delivery::Delivery,
     connections: Mutex<HashMap<PublicKey, u8>>,
     effort: Accounts<PublicKey>,
     failed_joins: Accounts<IpAddr>,
@@ -87,6 +89,7 @@ impl Links {
             sessions: Mutex::default(),
             last_session: AtomicU64::new(0),
             transfers: Transfers::default(),
+            delivery: Default::default(),
             connections: Mutex::default(),
             effort: Accounts::new(EFFORT),
             failed_joins: Accounts::new(join::FAILURES),

@@ -1,11 +1,10 @@
 //! A node's session: reports come in, and desired states go out.
 
-use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use muster_shared::blob::{self, Hash};
-use muster_shared::desired::{Desired, Header, Resource};
+use muster_shared::blob::Hash;
 use muster_shared::identity::PublicKey;
 use muster_shared::names::NodeId;
 use muster_shared::transport::{Ending, MOVING, Reader, Transport, Writer};
@@ -17,7 +16,6 @@ use tokio::time::timeout;
 use super::{BYTES_PER_EFFORT, Caller, EVENT, Links, Peer, STORED, conclude};
 use crate::engine::{Admission, Engine, Report};
 use crate::plan::render::Rendered;
-use crate::store::blobs::Blobs;
 use crate::world::{Now, World};
 
 /// How long a node whose session is moving to another link counts as online without one.
@@ -70,13 +68,14 @@ pub(super) async fn run(
         });
         let _ = noted.await;
     }
+    // Boxed, because a channel sets room aside for 32.
     let (outbox, queued) = mpsc::channel(1);
     links.daemon.tasks.open(session, outbox.clone());
     let (confirmed, confirmations) = watch::channel(None);
     let mut orders = peer.orders.subscribe();
     let ended = tokio::select! {
         ended = listen(links, peer, key, &node, receive, confirmed, outbox) => ended,
-        ended = speak(&links.daemon.blobs, peer, Message::Welcome(welcome), send, confirmations, queued) => ended,
+        ended = speak(links, peer, Box::new(Message::Welcome(welcome)), send, confirmations, queued) => ended,
         // A node that has stopped reading cannot put off its removal.
         _ = async {
             let _ = orders.wait_for(|orders| orders.end.is_some()).await;
@@ -112,7 +111,7 @@ async fn listen(
     node: &NodeId,
     receive: Reader,
     confirmed: watch::Sender<Option<u64>>,
-    outbox: mpsc::Sender<Message>,
+    outbox: mpsc::Sender<Box<Message>>,
 ) -> Result<()> {
     let (engine, session) = (&links.daemon.engine, peer.session);
     // Its limit serves as a meter.
@@ -133,7 +132,7 @@ async fn listen(
             Message::Exports(records) => {
                 let checked = muster_shared::exports::check_set(&records);
                 if let Err(why) = &checked {
-                    outbox.send(Message::ExportsRefused(why.clone())).await?;
+                    outbox.send(Message::ExportsRefused(why.clone()).into()).await?;
                 }
                 Report::Exports(checked.map(|()| records))
             }
@@ -177,18 +176,19 @@ fn take_in(engine: &mut Engine, node: &NodeId, session: u64, report: Report, now
 }
 
 async fn speak(
-    blobs: &Blobs,
+    links: &Links,
     peer: &Peer,
-    welcome: Message,
+    welcome: Box<Message>,
     mut send: Writer,
     mut confirmations: watch::Receiver<Option<u64>>,
-    mut queued: mpsc::Receiver<Message>,
+    mut queued: mpsc::Receiver<Box<Message>>,
 ) -> Result<()> {
     send.prefer();
     wire::open(&mut send, &welcome).await?;
+    drop(welcome);
     let mut orders = peer.orders.subscribe();
     orders.mark_changed();
-    let (mut sent, mut retries, mut reboot, mut has) = (None, 0, None, HashSet::new());
+    let (mut sent, mut retries, mut reboot, mut before) = (None, 0, None, None::<Arc<Rendered>>);
     loop {
         tokio::select! {
             changed = orders.changed() => changed?,
@@ -223,9 +223,10 @@ async fn speak(
         if let Some(state) = &orders.state {
             if let Some(header) = orders.header.filter(|header| sent != Some(header.generation)) {
                 sent = Some(header.generation);
-                send.write_all(&wire::frames(&desired(header, state, &has, blobs))?).await?;
+                let frames = links.delivery.frames(header, state, before.as_deref(), &links.daemon.blobs)?;
+                send.write_all(&frames).await?;
             }
-            has = state.blobs().map(|blob| blob.hash).collect();
+            before = Some(state.clone());
         }
         if std::mem::replace(&mut retries, orders.retries) < orders.retries {
             wire::write(&mut send, &Message::Retry).await?;
@@ -235,20 +236,4 @@ async fn speak(
             reboot = Some(boot_id);
         }
     }
-}
-
-/// `has`: the blobs of the state before, which need not ride along again.
-fn desired(header: Header, state: &Rendered, has: &HashSet<Hash>, blobs: &Blobs) -> Desired {
-    let (mut inline, mut total) = (BTreeMap::new(), 0);
-    let small = state.resources.iter().filter_map(Resource::content).filter(|blob| blob.size <= blob::MAX_INLINE);
-    for blob in small.filter(|blob| !has.contains(&blob.hash)) {
-        total += blob.size;
-        if total > blob::MAX_INLINE_TOTAL {
-            break;
-        }
-        // What cannot be read here is fetched, and fails there with its cause.
-        let content = state.contents.get(&blob.hash).map(|bytes| bytes.to_vec()).or_else(|| blobs.read(blob.hash).ok());
-        inline.extend(content.map(|content| (blob.hash, content)));
-    }
-    Desired { header, agent: state.agent.clone(), resources: state.resources.to_vec(), inline }
 }

@@ -21,12 +21,12 @@ pub struct Tasks {
 }
 
 struct Line {
-    outbox: mpsc::Sender<Message>,
+    outbox: mpsc::Sender<Box<Message>>,
     awaited: HashMap<u64, oneshot::Sender<TaskResult>>,
 }
 
 impl Tasks {
-    pub(super) fn open(&self, session: u64, outbox: mpsc::Sender<Message>) {
+    pub(super) fn open(&self, session: u64, outbox: mpsc::Sender<Box<Message>>) {
         self.lines().insert(session, Line { outbox, awaited: HashMap::new() });
     }
 
@@ -49,7 +49,7 @@ impl Tasks {
         })?;
         let patience = task.timeout() + GRACE;
         let exchange = async {
-            outbox.send(Message::Task((number, task))).await.ok()?;
+            outbox.send(Message::Task((number, task)).into()).await.ok()?;
             Some(answer.await.map_err(|_| "its link was lost before it answered"))
         };
         let answer = timeout(patience, exchange).await.unwrap_or(Some(Err("it did not answer in time")))?;

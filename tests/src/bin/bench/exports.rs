@@ -21,12 +21,6 @@ const EXPORTS: u32 = 400;
 /// Changes this far apart are no burst.
 const PAUSE: Duration = Duration::from_millis(700);
 
-pub fn greeting(build: &Build) -> Greeting {
-    let (commit, arch) = (build.commit().parse().unwrap(), std::env::consts::ARCH.parse().unwrap());
-    let binary = Hash::of(&std::fs::read(build.agent()).unwrap());
-    Greeting::new(commit, "1".into(), arch, binary)
-}
-
 /// A node that only exports.
 struct Exporter {
     _agent: ScriptedAgent,
@@ -97,7 +91,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
     );
 
     let token = coordinator.join_token("crowd", &["--uses", "1000"]);
-    let greeting = greeting(build);
+    let greeting = ScriptedAgent::greeting(&coordinator);
     let used = || cpu_time(coordinator.pid());
     let mut crowd = Vec::new();
     for size in [100, 1000] {

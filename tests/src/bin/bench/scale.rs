@@ -186,13 +186,10 @@ impl<'a> Site<'a> {
         let alone = self.until_taken();
         self.until_converged();
         let token = self.coordinator.join_token("edge", &["--uses", &DEAF.to_string()]);
-        let greeting = crate::exports::greeting(self.coordinator.build());
+        let greeting = ScriptedAgent::greeting(&self.coordinator);
         let _deaf: Vec<_> = (0..DEAF).map(|_| deaf_node(&token, &greeting)).collect();
-        let row = self.row(
-            "deaf",
-            "the file reaches all, while 100 more have stopped reading",
-            Value::time(self.until_taken()),
-        );
+        let beside = self.until_taken();
+        let row = self.row("deaf", "the file reaches all, while 100 more have stopped reading", Value::time(beside));
         self.table.add(row.baseline("without them", Value::time(alone)));
     }
 
