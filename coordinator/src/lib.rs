@@ -7,6 +7,7 @@ mod api;
 mod backup;
 pub mod bootstrap;
 pub mod cli;
+mod cluster;
 mod daemon;
 mod doctor;
 mod engine;

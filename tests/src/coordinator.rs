@@ -24,6 +24,8 @@ pub struct Coordinator {
     host: String,
     port: u16,
     advertise: Vec<String>,
+    /// Further options of `serve`, from its next start on.
+    pub options: Vec<String>,
     /// In a lab: the control network. There the coordinator runs without root.
     network: Option<PathBuf>,
     /// Added for `serve`, from its next start on.
@@ -79,16 +81,35 @@ impl Coordinator {
     }
 
     pub(crate) fn launch(build: Build, host: &str, port: u16, advertise: &[&str], network: Option<PathBuf>) -> Self {
+        let mut coordinator = Self::prepare(build, host, port, advertise, network);
+        coordinator.restart();
+        coordinator
+    }
+
+    /// Not started yet, and with no state directory.
+    pub fn new(build: &Build) -> Self {
+        Self::prepare(build.clone(), "127.0.0.1", 0, &[], None)
+    }
+
+    fn prepare(build: Build, host: &str, port: u16, advertise: &[&str], network: Option<PathBuf>) -> Self {
         let (directory, host) = (open_directory("muster-coordinator-"), host.to_owned());
         let advertise = advertise.iter().map(|&address| address.to_owned()).collect();
-        let mut coordinator =
-            Self { process: None, build, directory, host, port, advertise, network, environment: Vec::new() };
+        let coordinator = Self {
+            process: None,
+            build,
+            directory,
+            host,
+            port,
+            advertise,
+            options: Vec::new(),
+            network,
+            environment: Vec::new(),
+        };
         fs::create_dir(coordinator.fleet_dir()).unwrap();
         if coordinator.network.is_some() {
             fs::create_dir(coordinator.state_dir()).unwrap();
             std::os::unix::fs::chown(coordinator.state_dir(), Some(UNPRIVILEGED), Some(UNPRIVILEGED)).unwrap();
         }
-        coordinator.restart();
         coordinator
     }
 
@@ -106,6 +127,7 @@ impl Coordinator {
             serve.arg(self.build.coordinator()).env("HOME", "/nonexistent").env("SHELL", "/usr/sbin/nologin");
         }
         serve.arg("serve").arg("--state-dir").arg(self.state_dir()).current_dir("/").envs(self.environment.clone());
+        serve.args(&self.options);
         serve.args(["--listen", &self.address()]).args(self.advertise.iter().flat_map(|a| ["--advertise", a]));
         let mut process = Process::spawn(without_outer_settings(&mut serve), &self.directory.path().join("log"));
         wait_for("the coordinator to answer", || {
@@ -280,7 +302,7 @@ impl Drop for Coordinator {
 /// A developer's own settings must never point a test at a real fleet, or at the service manager of their session.
 pub(crate) fn without_outer_settings(command: &mut Command) -> &mut Command {
     let settings = ["MUSTER_SERVER", "MUSTER_TOKEN", "MUSTER_CA_FILE", "MUSTER_STATE_DIR", "MUSTER_JOIN"];
-    let of_serve = ["MUSTER_LISTEN", "MUSTER_ADVERTISE"];
+    let of_serve = ["MUSTER_LISTEN", "MUSTER_ADVERTISE", "MUSTER_STORE"];
     let of_session = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM", "SUDO_USER"];
     settings.iter().chain(&of_serve).chain(&of_session).fold(command, |command, name| command.env_remove(name))
 }

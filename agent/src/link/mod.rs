@@ -141,6 +141,7 @@ impl Link {
                     LONGEST_PAUSE
                 }
                 Err(error) => {
+                    dialer.is_adrift = true;
                     self.go_down(&format!("{error:#}"));
                     if let Some(Dismissed(dismissal)) = error.downcast_ref() {
                         match (Departure { keep_files: dismissal.keep_files, complete: false }).write(&self.layout) {
@@ -249,7 +250,8 @@ impl Link {
         self.state.send_replace(LinkState::Up(Session { channel: channel.clone(), flushes, coordinators_clock }));
         let began = Instant::now();
         let (outbox, queued) = mpsc::channel(1);
-        let ends = session::Ends { events: &self.events, outbox, renew: Notify::new(), clock };
+        let ends =
+            session::Ends { events: &self.events, outbox, renew: Notify::new(), addresses: Default::default(), clock };
         let error = tokio::select! {
             error = session::converse(streams, welcome.node, self.reports.clone(), asked, queued, &ends) => error,
             never = self.renew_when_asked(&channel, identity, &ends) => match never {},
@@ -290,8 +292,19 @@ impl Link {
         mut identity: Identity,
         ends: &session::Ends<'_>,
     ) -> Infallible {
+        let mut addresses = ends.addresses.subscribe();
+        addresses.mark_changed();
         loop {
-            ends.renew.notified().await;
+            tokio::select! {
+                () = ends.renew.notified() => {}
+                _ = addresses.changed() => {
+                    let advertised = addresses.borrow().clone();
+                    if !advertised.is_empty() {
+                        identity = self.keep(&identity, Identity { advertised, ..identity.clone() });
+                    }
+                    continue;
+                }
+            }
             let renewed = Box::pin(join::renew(channel, &identity, self.hostname())).await;
             match renewed.and_then(|renewed| Ok(renewed.write(&self.layout).map(|()| renewed)?)) {
                 Ok(renewed) => {
@@ -314,8 +327,12 @@ impl Link {
             advertised: addresses,
             ..known.clone()
         };
-        // None of this is worth a session, so a full disk is only logged.
-        if identity != known
+        self.keep(&known, identity)
+    }
+
+    /// None of this is worth a session, so a full disk is only logged.
+    fn keep(&self, known: &Identity, identity: Identity) -> Identity {
+        if identity != *known
             && let Err(error) = identity.write(&self.layout)
         {
             tracing::warn!("{error}");

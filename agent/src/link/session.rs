@@ -46,6 +46,7 @@ pub struct Ends<'a> {
     /// The way back into the session.
     pub outbox: mpsc::Sender<Message>,
     pub renew: Notify,
+    pub addresses: watch::Sender<Vec<muster_shared::names::Endpoint>>,
     pub clock: watch::Sender<Reading>,
 }
 
@@ -92,7 +93,7 @@ async fn tell_of_clock(outbox: &mpsc::Sender<Message>) -> Infallible {
 async fn listen(
     mut reader: Reader,
     node: NodeId,
-    Ends { events, outbox, renew, clock }: &Ends<'_>,
+    Ends { events, outbox, renew, addresses, clock }: &Ends<'_>,
     awaited: &Awaited,
 ) -> Result<Infallible> {
     let mut assembler = Assembler::default();
@@ -104,6 +105,10 @@ async fn listen(
             }
             Message::Renew => {
                 renew.notify_one();
+                None
+            }
+            Message::Addresses(all) => {
+                addresses.send_replace(all);
                 None
             }
             Message::RollCall(number) => {

@@ -27,6 +27,7 @@ pub async fn apply(
 ) -> Answer<Applied> {
     let (blobs, ApplyRequest { proposal, fingerprint, at_once, allow_destroy }) = (daemon.blobs.clone(), request);
     super::clouds::verify(&daemon, &proposal).await?;
+    super::coordinators::replicate_for(&daemon, &proposal).await?;
     let applied = daemon.engine.change(move |engine, now| {
         let draft = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?;
         if !draft.revision.fleet.blobs().all(|blob| blobs.has(blob)) {
@@ -98,7 +99,7 @@ pub async fn create_token(
     Json(request): Json<TokenRequest>,
 ) -> Answer<NewToken> {
     let secret = daemon.engine.change(move |engine, now| engine.create_token(request, &author, now)).await??;
-    let token = JoinToken { addresses: daemon.addresses.clone(), ca: daemon.authority.fingerprint(), secret };
+    let token = JoinToken { addresses: daemon.all_addresses(), ca: daemon.authority.fingerprint(), secret };
     Ok(Json(NewToken { id: Token::id(&secret.hash()), token: token.reveal() }))
 }
 

@@ -1,8 +1,10 @@
 //! The HTTP API, which is all that the command line speaks.
 
 mod backup;
+pub mod callers;
 pub mod clouds;
 mod commands;
+pub mod coordinators;
 mod doctor;
 pub mod exports;
 pub mod identity;
@@ -17,18 +19,15 @@ pub mod vips;
 
 use std::sync::Arc;
 
-use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, DefaultBodyLimit, FromRequestParts, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
-use axum::serve::IncomingStream;
 use axum::{Json, Router};
 use muster_shared::text;
-use nix::unistd::{Uid, User};
-use tokio::net::UnixListener;
 
+use self::callers::{Callers, LocalUser, User};
 use crate::daemon::{Daemon, Unavailable};
 use crate::engine::Refusal;
 use crate::world::Author;
@@ -41,7 +40,7 @@ pub const MAX_REQUEST: usize = 256 << 20;
 type Shared = State<Arc<Daemon>>;
 type Answer<T> = Result<Json<T>, Failure>;
 
-pub async fn serve(listener: UnixListener, daemon: Arc<Daemon>) -> anyhow::Result<()> {
+pub async fn serve(listener: Callers, daemon: Arc<Daemon>) -> anyhow::Result<()> {
     let router = Router::new()
         .route("/v1/status", get(queries::status))
         .route("/v1/nodes", get(queries::nodes))
@@ -110,16 +109,6 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
-/// Who is at the other end of the Unix socket, as the kernel says.
-#[derive(Clone)]
-struct LocalUser(Option<Uid>);
-
-impl Connected<IncomingStream<'_, UnixListener>> for LocalUser {
-    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self(stream.io().peer_cred().ok().map(|credentials| Uid::from_raw(credentials.uid())))
-    }
-}
-
 /// Whom the audit trail names.
 struct Caller(Author);
 
@@ -127,12 +116,10 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let Some(ConnectInfo(LocalUser(Some(uid)))) = parts.extensions.get().cloned() else {
+        let Some(ConnectInfo(LocalUser(Some(User { name, is_root })))) = parts.extensions.get().cloned() else {
             return Err(Failure(StatusCode::FORBIDDEN, "the coordinator cannot tell who is calling".into()));
         };
-        let name = User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid {uid}"), |user| user.name);
-        let behind_sudo =
-            parts.headers.get(SUDO_USER_HEADER).and_then(|name| name.to_str().ok()).filter(|_| uid.is_root());
+        let behind_sudo = parts.headers.get(SUDO_USER_HEADER).and_then(|name| name.to_str().ok()).filter(|_| is_root);
         Ok(Self(behind_sudo.map_or(name, |name| format!("{} (sudo)", text::clip(&text::one_line(name), 64)))))
     }
 }

@@ -22,7 +22,14 @@ pub async fn status(State(daemon): Shared) -> Answer<StatusView> {
         version: daemon.stamp.version.clone(),
         addresses: daemon.addresses.clone(),
     };
-    Ok(Json(daemon.engine.read(|engine, _| show::status(engine, coordinator)).await?))
+    let members = daemon.cluster.as_ref().map_or_else(Vec::new, |cluster| cluster.members());
+    let status = daemon.engine.read(|engine, _| StatusView {
+        coordinators: super::coordinators::list(&engine.world, members),
+        ..show::status(engine, coordinator)
+    });
+    let mut status = status.await?;
+    status.problems.extend(daemon.cluster.iter().flat_map(|cluster| cluster.problems()));
+    Ok(Json(status))
 }
 
 pub async fn nodes(State(daemon): Shared) -> Answer<Vec<NodeView>> {
@@ -33,7 +40,10 @@ pub async fn node(State(daemon): Shared, Path(name): Path<String>) -> Answer<Nod
     let detail = daemon
         .engine
         .read(move |engine, _| engine.node_named(&name).map(|node| show::node_detail(&engine.world, node)));
-    Ok(Json(detail.await??))
+    let mut detail = detail.await??;
+    let own = daemon.cluster.as_ref().filter(|_| detail.node.online).map(|cluster| cluster.me.name.clone());
+    detail.coordinator = detail.coordinator.or(own);
+    Ok(Json(detail))
 }
 
 pub async fn pools(State(daemon): Shared) -> Answer<Vec<PoolView>> {

@@ -81,6 +81,7 @@ pub fn node_detail(world: &World, shown: &Node) -> NodeDetail {
         remote: presence.map(|presence| {
             std::net::SocketAddr::new(presence.remote.ip().to_canonical(), presence.remote.port()).to_string()
         }),
+        coordinator: presence.and_then(|presence| Some(presence.coordinator.as_deref()?.to_owned())),
         paused_until: status.paused_until.and_then(|until| {
             Timestamp::from_second(i64::try_from(until).ok()?.checked_sub(presence?.clock_offset)?).ok()
         }),
@@ -124,6 +125,7 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
         .map(|cause| format!("the store cannot be written, so changes are refused and rollouts wait: {cause}"));
     StatusView {
         coordinator,
+        coordinators: Vec::new(),
         fleet: world.fleet().map(|fleet| fleet.name.clone()),
         agent_commit: world.goal().map(|(goal, _)| goal.agent.commit.clone()),
         frozen_by: world.control.frozen_by.clone(),

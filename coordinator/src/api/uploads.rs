@@ -47,6 +47,7 @@ pub async fn blob(State(daemon): Shared, Path(hash): Path<Hash>, body: Body) -> 
 pub async fn release(State(daemon): Shared, Caller(author): Caller, binary: Bytes) -> Answer<Option<ReleaseView>> {
     let stamp = Stamp::of_agent(&binary).map_err(bad_request)?;
     let blob = block_in_place(|| daemon.blobs.put(&binary)).context(CANNOT_STORE)?;
+    super::coordinators::replicate(&daemon, vec![blob]).await?;
     let added = daemon.engine.change(move |engine, now| {
         engine.add_release(stamp, blob, &author, now);
         engine

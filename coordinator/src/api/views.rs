@@ -30,7 +30,11 @@ pub struct ApplyRequest {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StatusView {
+    /// The leader, where several share the fleet.
     pub coordinator: CoordinatorView,
+    /// Those that are up, where several share the fleet.
+    #[serde(default)]
+    pub coordinators: Vec<super::coordinators::MemberView>,
     pub fleet: Option<Name>,
     /// The commit that agents should run.
     pub agent_commit: Option<Commit>,
@@ -103,6 +107,8 @@ pub struct NodeDetail {
     pub version: Option<String>,
     /// Where its link comes from.
     pub remote: Option<String>,
+    /// Which one has its link, where several share the fleet.
+    pub coordinator: Option<String>,
     pub paused_until: Option<Timestamp>,
     pub facts: Option<Facts>,
     pub sample: Option<Sample>,

@@ -12,7 +12,7 @@ use muster_shared::names::Arch;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-pub use self::port::port;
+pub use self::port::{agents, port};
 pub use self::user_data::{check_own, user_data};
 use crate::daemon::Daemon;
 use crate::store::blobs::Blobs;

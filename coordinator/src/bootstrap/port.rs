@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use muster_shared::blob::Blob;
+use muster_shared::transport::Pending;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::limits::Limits;
-use crate::daemon::Daemon;
+use crate::store::blobs::Blobs;
+use crate::world::World;
 
 const MAX_HEAD: u64 = 4 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,14 +21,28 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
 
+type Agents = Pending<'static, Result<Vec<Blob>>>;
+
 struct Port {
-    daemon: Arc<Daemon>,
+    blobs: Blobs,
+    agents: Box<dyn Fn() -> Agents + Send + Sync>,
     limits: Mutex<Limits>,
 }
 
+/// The blobs that anybody may fetch.
+pub fn agents(world: &World) -> Vec<Blob> {
+    // A revision keeps its binary when another build takes that commit's place.
+    let in_use = [world.control.stable, world.control.pools_from].map(|number| world.revisions.get(&number));
+    let in_use = in_use.into_iter().flatten().flat_map(|revision| revision.agent.binaries.values().copied());
+    Vec::from_iter(in_use.chain(world.releases.values().map(|release| release.blob)))
+}
+
 /// Takes the connections that are not TLS.
-pub fn port(daemon: Arc<Daemon>) -> impl Fn(TcpStream, SocketAddr) + Send + Sync + 'static {
-    let port = Arc::new(Port { daemon, limits: Mutex::default() });
+pub fn port(
+    blobs: Blobs,
+    agents: impl Fn() -> Agents + Send + Sync + 'static,
+) -> impl Fn(TcpStream, SocketAddr) + Send + Sync + 'static {
+    let port = Arc::new(Port { blobs, agents: Box::new(agents), limits: Mutex::default() });
     move |stream, remote| {
         if port.limits().open(remote.ip()) {
             tokio::spawn(port.clone().attend(stream, remote));
@@ -60,7 +76,7 @@ impl Port {
             Ok(blob) => blob,
             Err(status) => return Ok(stream.write_all(head(status, 0).as_bytes()).await?),
         };
-        let mut file = tokio::fs::File::open(self.daemon.blobs.path(blob.hash)).await?;
+        let mut file = tokio::fs::File::open(self.blobs.path(blob.hash)).await?;
         stream.write_all(head("200 OK\r\nContent-Type: application/octet-stream", blob.size).as_bytes()).await?;
         let mut chunk = vec![0; 64 << 10];
         while let count @ 1.. = file.read(&mut chunk).await? {
@@ -72,15 +88,8 @@ impl Port {
     /// The blob store also holds the fleet's files, so only what is known as an agent is looked at.
     async fn find(&self, path: &str) -> Result<Option<Blob>> {
         let Some(wanted) = path.strip_prefix("/agent/").filter(|wanted| wanted.len() == 64) else { return Ok(None) };
-        let agents = self.daemon.engine.read(|engine, _| {
-            let world = &engine.world;
-            // A revision keeps its binary when another build takes that commit's place.
-            let in_use = [world.control.stable, world.control.pools_from].map(|number| world.revisions.get(&number));
-            let in_use = in_use.into_iter().flatten().flat_map(|revision| revision.agent.binaries.values().copied());
-            Vec::from_iter(in_use.chain(world.releases.values().map(|release| release.blob)))
-        });
-        for blob in agents.await? {
-            if super::digest(&self.daemon.blobs, blob.hash).await.is_ok_and(|digest| digest.to_string() == wanted) {
+        for blob in (self.agents)().await? {
+            if super::digest(&self.blobs, blob.hash).await.is_ok_and(|digest| digest.to_string() == wanted) {
                 return Ok(Some(blob));
             }
         }

@@ -35,6 +35,8 @@ pub enum Command {
         /// Where agents find the coordinator; may be repeated [default: the addresses that it listens on]
         #[arg(long, value_name = "HOST:PORT", env = "MUSTER_ADVERTISE", value_delimiter = ',')]
         advertise: Vec<Endpoint>,
+        #[command(flatten)]
+        location: crate::store::Location,
     },
     /// Write a commented starter fleet file
     Init {

@@ -63,9 +63,9 @@ pub fn main(stamp: Stamp) -> ExitCode {
 async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) -> Result<ExitCode> {
     let client = || Client::new(state_dir.as_deref());
     match command {
-        Command::Serve { listen, advertise } => {
+        Command::Serve { listen, advertise, location } => {
             muster_shared::logging::start_logging();
-            daemon::serve(daemon::Options { state_dir, listen, advertise }, stamp).await?;
+            daemon::serve(daemon::Options { state_dir, listen, advertise, location }, stamp).await?;
         }
         Command::Backup { file } => backup::backup(&client()?, &file, json).await?,
         Command::Restore(restore) => backup::restore(state_dir.as_deref(), restore, json)?,

@@ -64,7 +64,8 @@ fn counts(nodes: &Counts) -> String {
 }
 
 pub fn status(status: &StatusView) {
-    let StatusView { coordinator, fleet, agent_commit, frozen_by, rollout, nodes, attention, problems } = status;
+    let StatusView { coordinator, coordinators, fleet, agent_commit, frozen_by, rollout, nodes, attention, problems } =
+        status;
     let headline = |rollout: &RolloutView| {
         format!("{} {}, {} by {}", rollout.revision, outcome(rollout), ago(rollout.created_at), rollout.author)
     };
@@ -73,13 +74,26 @@ pub fn status(status: &StatusView) {
             "Fleet",
             Some(fleet.as_ref().map_or("none yet: `muster init`, then `muster apply`".to_owned(), ToString::to_string)),
         ),
-        ("Coordinator", Some(format!("{} at {}", coordinator.commit.short(), list(&coordinator.addresses)))),
+        (
+            "Coordinator",
+            coordinators
+                .is_empty()
+                .then(|| format!("{} at {}", coordinator.commit.short(), list(&coordinator.addresses))),
+        ),
         ("Wanted agent", agent_commit.as_ref().map(Commit::short)),
         ("Revision", rollout.as_ref().map(headline)),
         ("Waiting for", rollout.as_ref().and_then(|rollout| rollout.waiting_for.clone())),
         ("Frozen", frozen_by.as_ref().map(|author| format!("by {author}; `muster thaw` ends it"))),
         ("Nodes", Some(counts(nodes))),
     ]);
+    if !coordinators.is_empty() {
+        say("");
+        let rows = coordinators.iter().map(|one| {
+            let role = if one.leader { "leader" } else { "follower" }.to_owned();
+            [one.name.clone(), role, one.commit.short(), one.nodes.to_string(), list(&one.addresses)]
+        });
+        table("", ["COORDINATOR", "ROLE", "COMMIT", "NODES", "ADDRESSES"], rows);
+    }
     if !problems.is_empty() || !attention.is_empty() {
         say("\nNeeds attention:");
         problems.iter().flat_map(|problem| problem.lines()).for_each(|line| say(format!("  {line}")));
@@ -113,6 +127,7 @@ pub fn node(detail: &NodeDetail) {
         ("Revision", node.revision.map(|revision| revision.to_string())),
         ("Agent", agent),
         ("Certificate", node.certificate_expires_at.map(|at| format!("valid until {}", moment(at)))),
+        ("Coordinator", detail.coordinator.clone()),
         (
             "Confined",
             facts.filter(|facts| facts.confined).map(|_| "runs under --root, and touches no system service".to_owned()),

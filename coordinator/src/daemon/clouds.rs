@@ -176,7 +176,7 @@ fn is_loopback(address: &Endpoint) -> bool {
 
 /// Where a server of this account can find the coordinator. Its own loopback is not among them.
 fn join_addresses(daemon: &Daemon, account: &Account) -> Vec<Endpoint> {
-    let advertised = || daemon.addresses.iter().filter(|address| !is_loopback(address)).cloned().collect();
+    let advertised = || daemon.all_addresses().into_iter().filter(|address| !is_loopback(address)).collect();
     account.join_address.clone().map_or_else(advertised, |address| vec![address])
 }
 

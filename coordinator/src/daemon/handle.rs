@@ -12,7 +12,9 @@ pub(super) const QUEUE: usize = 4096;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Unavailable {
-    #[error("the coordinator is stopping")]
+    #[error(
+        "the coordinator is stopping, or no longer leads; `muster status` says more, and whether a change was made"
+    )]
     Stopping,
     #[error("the coordinator cannot store changes, so nothing was changed: {0}")]
     Refused(String),

@@ -5,7 +5,11 @@ mod distrust;
 mod greeting;
 mod handle;
 mod inbox;
+mod leading;
+mod shared;
+mod site;
 pub mod sockets;
+mod term;
 mod visits;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -16,44 +20,48 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use muster_shared::blob::Blob;
 use muster_shared::names::Endpoint;
 use muster_shared::stamp::{self, Stamp};
 use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
 
 pub use handle::{Handle, Unavailable};
+pub use site::Site;
 
-use crate::engine::{Effect, Engine};
-use crate::links::{Gate, Links, Tasks};
-use crate::pki::{self, Authority};
-use crate::providers::ssh::Ssh;
-use crate::store::blobs::Blobs;
+use crate::api::callers::Callers;
+use crate::bootstrap;
+use crate::engine::Engine;
+use crate::links::{Gate, Tasks};
+use crate::pki;
 use crate::store::vault::Vault;
-use crate::store::{Embedded, Store};
+use crate::store::{self, Location};
 use crate::world::World;
-use visits::Visitor;
+use site::Opened;
+use term::Term;
 
 pub struct Options {
     pub state_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub advertise: Vec<Endpoint>,
+    pub location: Location,
 }
 
-/// What the links and the API work with.
+/// What the links and the API work with, for one [`Term`].
 pub struct Daemon {
     pub engine: Handle,
-    pub stamp: Stamp,
-    pub directory: PathBuf,
-    pub bound: SocketAddr,
-    /// Where agents are told to find this coordinator.
-    pub addresses: Vec<Endpoint>,
-    pub authority: Authority,
-    pub vault: Arc<Vault>,
-    pub blobs: Blobs,
     pub tasks: Tasks,
     pub clouds: clouds::Clients,
+    site: Arc<Site>,
+}
+
+impl std::ops::Deref for Daemon {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
 }
 
 pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
@@ -61,70 +69,40 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
     let directory = std::path::absolute(options.state_dir.as_deref().unwrap_or(Path::new(sockets::DEFAULT_STATE_DIR)))?;
     let _lock = lock(&directory)?;
     crate::backup::check_finished(&directory)?;
-    let mut store = Embedded::open(&directory.join("state.redb"))?;
-    let vault = Arc::new(Vault::open(&directory.join("state.key"), !store.range(pki::RECORD)?.is_empty())?);
-    let (authority, maintenance_key) = pki::open(&mut store, &vault)?;
-    let blobs = Blobs::open(&directory.join("blobs")).context("cannot open the blob directory")?;
+    match options.location.is_shared() {
+        true => shared::serve(&options, directory, stamp).await?,
+        false => serve_alone(&options, directory, stamp).await?,
+    }
+    let _ = fs::remove_file(sockets::admin_socket(options.state_dir.as_deref()));
+    Ok(())
+}
 
-    let udp = sockets::bind_udp(options.listen)?;
-    let bound = udp.local_addr()?;
-    let addresses = if options.advertise.is_empty() { sockets::own_addresses(bound)? } else { options.advertise };
-    let admin_socket = sockets::admin_socket(options.state_dir.as_deref());
-    let admin = sockets::bind_admin(&admin_socket)?;
+async fn serve_alone(options: &Options, directory: PathBuf, stamp: Stamp) -> Result<()> {
+    let mut store = store::open(&options.location, &directory)?;
+    let vault = Arc::new(Vault::open(&directory.join("state.key"), !store.range(pki::RECORD)?.is_empty())?);
+    let (authority, maintenance_key) = pki::open(&mut *store, &vault)?;
+    let world = World::load(&mut *store)?;
+    let Opened { blobs, agent, udp, bound, addresses, admin } = Opened::new(options, &directory, &stamp)?;
 
     let (handle, inbox) = handle::channel();
-    let ca = authority.fleet();
-    let mut engine = Engine::start(World::load(&mut store)?, stamp.commit.clone(), ca, vault.clone());
-    let own_agent = agent_beside(&stamp, &blobs)
-        .inspect_err(|why| tracing::warn!("{why:#}; `muster release add` registers an agent"));
-    engine.follow_own_build(own_agent.ok(), inbox.now());
+    let mut engine = Engine::start(world, stamp.commit.clone(), authority.fleet(), vault.clone());
+    engine.follow_own_build(agent, inbox.now());
 
-    let ssh = Ssh::new(directory.join("ssh"), maintenance_key)?;
-    let visitor = Arc::new(Visitor::new(ssh, vault.clone(), blobs.clone(), authority.clone(), addresses.clone()));
-    let daemon = Arc::new(Daemon {
-        engine: handle.clone(),
-        stamp,
-        directory: directory.clone(),
-        bound,
-        addresses,
-        authority,
-        vault,
-        blobs,
-        tasks: Tasks::default(),
-        clouds: Default::default(),
+    let ((attend, lines), asked) = (mpsc::unbounded_channel(), handle.clone());
+    let port = bootstrap::port(blobs.clone(), move || {
+        let engine = asked.clone();
+        Box::pin(async move { Ok(engine.read(|engine, _| bootstrap::agents(&engine.world)).await?) })
     });
-    let links = Links::new(daemon.clone());
-    let (endpoint, tls) = (daemon.authority.endpoint_config()?, daemon.authority.server_config()?);
-    let attending = links.clone();
-    let gate =
-        Gate::open(udp, endpoint, tls, move |line| attending.attend(line), crate::bootstrap::port(daemon.clone()))?;
-    tokio::spawn(distrust::pass_on(gate.distrusted_by.subscribe(), handle.clone()));
-    let act = effects(daemon.clone(), links, gate.clone(), visitor);
-    let runtime = tokio::runtime::Handle::current();
-    let mut engine_thread = tokio::task::spawn_blocking(move || inbox.run(engine, Box::new(store), &runtime, act));
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-
-    let advertised = daemon.addresses.iter().map(Endpoint::as_str).collect::<Vec<_>>().join(", ");
-    tracing::info!(
-        "listening on UDP {bound}, which agents are told is {advertised}; commands on {}",
-        admin_socket.display()
-    );
-    let ended = tokio::select! {
-        ended = &mut engine_thread => Some(ended),
-        served = crate::api::serve(admin, daemon.clone()) => Some(Ok(served)),
-        () = notify_systemd(&handle) => None,
-        _ = terminate.recv() => None,
-        _ = interrupt.recv() => None,
-    };
-    // The engine stops first, so that it takes no node for offline when the links close.
-    handle.stop().await;
-    let ended = match ended {
-        Some(ended) => ended,
-        None => engine_thread.await,
-    };
-    gate.close().await;
-    let _ = fs::remove_file(admin_socket);
-    ended?
+    let (endpoint, tls) = (authority.endpoint_config()?, authority.server_config()?);
+    let gate = Gate::open(udp, endpoint, tls, move |line| drop(attend.send(line)), port)?;
+    let site = Arc::new(Site { stamp, directory, bound, addresses, authority, vault, blobs, gate, cluster: None });
+    let stop = stop_signal()?;
+    tokio::spawn(notify_systemd(watch::channel(Some(handle.clone())).1));
+    let (channel, callers) = ((handle, inbox), Callers::Socket(admin));
+    let ended =
+        Term { engine, channel, store, maintenance_key, lease: None, lines, callers }.run(site.clone(), stop).await;
+    site.gate.close().await;
+    ended
 }
 
 pub fn lock(directory: &Path) -> Result<File> {
@@ -148,51 +126,25 @@ pub fn agent_path() -> Result<PathBuf> {
     Ok(std::env::current_exe().context("cannot tell where this program lies")?.with_file_name(stamp::AGENT))
 }
 
-fn agent_beside(own: &Stamp, blobs: &Blobs) -> Result<(Stamp, Blob)> {
-    let path = agent_path()?;
-    let binary = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let stamp = Stamp::of_agent(&binary).with_context(|| format!("{} is no agent", path.display()))?;
-    if stamp.commit != own.commit {
-        bail!(
-            "{} is of commit {}, and this coordinator of {}",
-            path.display(),
-            stamp.commit.short(),
-            own.commit.short()
-        );
-    }
-    Ok((stamp, blobs.put(&binary).context("cannot store the agent binary")?))
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
-fn effects(daemon: Arc<Daemon>, links: Arc<Links>, gate: Arc<Gate>, visitor: Arc<Visitor>) -> impl Fn(Effect) {
-    let runtime = tokio::runtime::Handle::current();
-    move |effect| match effect {
-        Effect::Assign { session, state, header } => links.assign(session, state, header),
-        Effect::Retry { session } => links.retry(session),
-        Effect::Reboot { session, boot_id } => links.reboot(session, boot_id),
-        Effect::End { session, dismissal } => links.end(session, dismissal),
-        Effect::Tell { session, message } => links.tell(session, *message),
-        Effect::Keys(keys) => {
-            let followed = daemon.authority.follow(&keys, &daemon.vault);
-            if let Err(error) = followed.and_then(|()| gate.set_tls(daemon.authority.server_config()?)) {
-                tracing::error!("cannot take up the new CA; restart the coordinator: {error:#}");
-            }
-        }
-        Effect::Cloud(job) => drop(runtime.spawn(clouds::run(daemon.clone(), *job))),
-        Effect::Visit(job) => drop(runtime.spawn(visitor.clone().run(*job, daemon.engine.clone()))),
-        // On the engine's thread, so that no apply can come to rely on a blob that is about to go.
-        Effect::Collect { used, spent } => {
-            if let Err(error) = daemon.blobs.collect(&used, &spent) {
-                tracing::warn!("cannot remove old blobs: {error}");
-            }
-        }
-    }
-}
-
-/// Says that the coordinator is ready, then feeds the watchdog for as long as the engine answers.
-async fn notify_systemd(engine: &Handle) {
+/// Says that the coordinator is ready, then feeds the watchdog for as long as the engine does not hang, if one runs.
+async fn notify_systemd(running: watch::Receiver<Option<Handle>>) {
     let interval = sd_notify::watchdog_enabled().map_or(Duration::MAX, |timeout| timeout / 3);
     let mut state = NotifyState::Ready;
-    while engine.read(|_, _| ()).await.is_ok() {
+    loop {
+        let engine = running.borrow().clone();
+        if let Some(engine) = engine {
+            let _ = engine.read(|_, _| ()).await;
+        }
         if let Err(error) = sd_notify::notify(&[std::mem::replace(&mut state, NotifyState::Watchdog)]) {
             tracing::warn!("cannot notify systemd: {error}");
         }

@@ -2,16 +2,12 @@
 
 use std::sync::Arc;
 
-use muster_shared::names::Endpoint;
 use muster_shared::token::JoinToken;
 use tokio::sync::Semaphore;
 
-use super::Handle;
+use super::{Handle, Site};
 use crate::engine::{Errand, Job, JobResult};
-use crate::pki::Authority;
 use crate::providers::ssh::{Login, Ssh, SshError};
-use crate::store::blobs::Blobs;
-use crate::store::vault::Vault;
 
 const MOST_AT_ONCE: usize = 32;
 /// An sshd with its default MaxStartups drops logins beyond ten at a time.
@@ -19,18 +15,15 @@ const MOST_THROUGH_JUMP_HOSTS: usize = 8;
 
 pub struct Visitor {
     ssh: Ssh,
-    vault: Arc<Vault>,
-    blobs: Blobs,
-    authority: Authority,
-    addresses: Vec<Endpoint>,
+    site: Arc<Site>,
     direct: Semaphore,
     jumping: Semaphore,
 }
 
 impl Visitor {
-    pub fn new(ssh: Ssh, vault: Arc<Vault>, blobs: Blobs, authority: Authority, addresses: Vec<Endpoint>) -> Self {
+    pub fn new(ssh: Ssh, site: Arc<Site>) -> Self {
         let (direct, jumping) = (Semaphore::new(MOST_AT_ONCE), Semaphore::new(MOST_THROUGH_JUMP_HOSTS));
-        Self { ssh, vault, blobs, authority, addresses, direct, jumping }
+        Self { ssh, site, direct, jumping }
     }
 
     pub async fn run(self: Arc<Self>, job: Job, engine: Handle) {
@@ -39,10 +32,10 @@ impl Visitor {
             Errand::Inspect => JobResult::Inspected(async { self.ssh.inspect(&self.login(&job)?).await }.await),
             Errand::Install { marker, agent, secret } => {
                 let addresses =
-                    job.access.join_address.clone().map_or_else(|| self.addresses.clone(), |address| vec![address]);
+                    job.access.join_address.clone().map_or_else(|| self.site.all_addresses(), |address| vec![address]);
                 let (token, agent) = (
-                    JoinToken { addresses, ca: self.authority.fingerprint(), secret: *secret },
-                    self.blobs.path(agent.hash),
+                    JoinToken { addresses, ca: self.site.authority.fingerprint(), secret: *secret },
+                    self.site.blobs.path(agent.hash),
                 );
                 JobResult::Installed(
                     marker.node.clone(),
@@ -50,7 +43,7 @@ impl Visitor {
                 )
             }
             Errand::Release { marker, agent, keep_files } => {
-                let agent = agent.map(|agent| self.blobs.path(agent.hash));
+                let agent = agent.map(|agent| self.site.blobs.path(agent.hash));
                 JobResult::Released(
                     async { self.ssh.release(&self.login(&job)?, marker, agent.as_deref(), *keep_files).await }.await,
                 )
@@ -62,7 +55,7 @@ impl Visitor {
 
     fn login(&self, job: &Job) -> Result<Login, SshError> {
         let access = &job.access;
-        let key = job.bootstrap_key.as_ref().map(|sealed| self.vault.unseal(sealed)).transpose();
+        let key = job.bootstrap_key.as_ref().map(|sealed| self.site.vault.unseal(sealed)).transpose();
         let key = key.map_err(|error| SshError::Failed(error.to_string()))?;
         Ok(Login {
             host: access.host.clone(),

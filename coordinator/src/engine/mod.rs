@@ -9,6 +9,7 @@ mod certificates;
 mod clocks;
 mod cloud;
 mod collect;
+mod coordinators;
 mod exports;
 mod feedback;
 mod live;

@@ -133,6 +133,7 @@ impl Engine {
         let ticket = self.generations;
 
         let presence = Presence {
+            coordinator: None,
             session,
             remote,
             transport: Default::default(),

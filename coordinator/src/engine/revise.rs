@@ -291,7 +291,7 @@ impl Engine {
         self.adopt(revision, Rollout::new(state, false), now);
     }
 
-    fn register_release(&mut self, stamp: Stamp, blob: Blob, author: &Author, now: Now) {
+    pub(super) fn register_release(&mut self, stamp: Stamp, blob: Blob, author: &Author, now: Now) {
         let key = format!("{}/{}", stamp.commit, stamp.arch);
         let message = format!("agent {} for {} added ({:.12})", stamp.commit.short(), stamp.arch, blob.hash);
         self.world.record(now, EventKind::Release, Some(author), None, &message);

@@ -40,11 +40,14 @@ const SOCKETS: usize = 8192;
 const TLS_HANDSHAKE: u8 = 0x16;
 const STOPPING: &str = "the coordinator is stopping";
 
+type Host = Box<dyn Fn(quinn::Connection) -> Pending<'static, ()> + Send + Sync>;
+
 pub struct Gate {
     endpoint: quinn::Endpoint,
     tls: Mutex<Arc<rustls::ServerConfig>>,
     attend: Box<dyn Fn(Arc<dyn Line>) + Send + Sync>,
     not_tls: Box<dyn Fn(TcpStream, SocketAddr) + Send + Sync>,
+    coordinators: std::sync::OnceLock<Host>,
     unproven: Arc<Semaphore>,
     sockets: Slots,
     handshakes: Slots,
@@ -76,6 +79,7 @@ impl Gate {
             tls: Mutex::new(tls),
             attend: Box::new(attend),
             not_tls: Box::new(not_tls),
+            coordinators: Default::default(),
             unproven: Arc::new(Semaphore::new(UNPROVEN)),
             sockets: Slots::new(sockets / 2, sockets),
             handshakes: Slots::new(HANDSHAKES.0, HANDSHAKES.1),
@@ -98,6 +102,20 @@ impl Gate {
         self.endpoint.set_server_config(Some(transport::quic_server(tls.clone())?));
         *lock(&self.tls) = tls;
         Ok(())
+    }
+
+    /// `host` gets the connections that speak another protocol than the agents'. Each counts as a handshake under way
+    /// until it returns.
+    pub fn hand_coordinators_to(
+        &self,
+        host: impl Fn(quinn::Connection) -> Pending<'static, ()> + Send + Sync + 'static,
+    ) {
+        let _ = self.coordinators.set(Box::new(host));
+    }
+
+    /// For dialing other coordinators from the same port.
+    pub fn endpoint(&self) -> quinn::Endpoint {
+        self.endpoint.clone()
     }
 
     pub async fn close(&self) {
@@ -209,6 +227,12 @@ impl Gate {
                 return sleep_until(paid_at).await;
             }
         };
+        if let (Some(host), Connection::Quic(quic)) = (self.coordinators.get(), &line.connection)
+            && protocol(quic).as_deref() != Some(transport::ALPN)
+        {
+            host(quic.clone()).await;
+            return sleep_until(paid_at).await;
+        }
         if line.key.is_some() {
             return self.hand_over(line);
         }
@@ -235,6 +259,10 @@ fn says_unknown_ca(error: &anyhow::Error) -> bool {
     over_tcp == Some(&rustls::Error::AlertReceived(alert))
         || matches!(error.downcast_ref(), Some(quinn::ConnectionError::ConnectionClosed(close))
             if close.error_code == quinn::TransportErrorCode::crypto(alert.into()))
+}
+
+fn protocol(connection: &quinn::Connection) -> Option<Vec<u8>> {
+    connection.handshake_data()?.downcast::<quinn::crypto::rustls::HandshakeData>().ok()?.protocol
 }
 
 async fn shake_hands(incoming: quinn::Incoming) -> Result<Connection> {

@@ -21,6 +21,10 @@ pub struct Caller {
 
 pub trait Line: Send + Sync {
     fn caller(&self) -> Caller;
+    /// The other coordinator that relays it.
+    fn coordinator(&self) -> Option<std::sync::Arc<str>> {
+        None
+    }
     /// The next stream, or `None` once the line has ended. A call that is dropped loses no stream.
     fn accept(&self) -> Pending<'_, Option<(Writer, Reader)>>;
     fn close(&self, reason: &str);

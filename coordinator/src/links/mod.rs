@@ -8,7 +8,7 @@ pub mod rate;
 mod session;
 mod slots;
 mod tasks;
-mod transfer;
+pub mod transfer;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -231,7 +231,7 @@ impl Links {
             }
             (other, _) => match Want::of(&other) {
                 Some(want) => match self.transfers.open(&self.daemon, peer, want).await {
-                    Ok(transfer) => return self.transfers.send(peer, transfer, send).await,
+                    Ok(transfer) => return self.transfers.send(&peer.transfers, transfer, send).await,
                     Err(error) => refusal(&format!("{error:#}")),
                 },
                 None => refusal("this coordinator does not know that request"),

@@ -47,7 +47,7 @@ pub(super) async fn run(
     greeting
         .known_as
         .take_if(|place| certificate.and_then(|der| crate::pki::certified_node(&der)).as_ref() != Some(&place.node));
-    let (link, addresses) = ((session, remote), links.daemon.addresses.clone());
+    let (link, addresses) = ((session, remote), links.daemon.all_addresses());
     let admission = links.daemon.engine.greet(key, link, greeting, addresses).await;
     let welcome = match admission.map(Admission::into_result) {
         Ok(Ok(welcome)) => welcome,
@@ -59,11 +59,12 @@ pub(super) async fn run(
     };
 
     let node = welcome.node.clone();
-    if transport != Transport::default() {
+    let coordinator = peer.line.coordinator();
+    if transport != Transport::default() || coordinator.is_some() {
         let node = node.clone();
         let noted = links.daemon.engine.note(move |engine, _| {
             if let Some(presence) = engine.world.seen.presence.get_mut(&node).filter(|open| open.session == session) {
-                presence.transport = transport;
+                (presence.transport, presence.coordinator) = (transport, coordinator);
             }
         });
         let _ = noted.await;

@@ -128,9 +128,10 @@ impl Transfers {
         Ok(path)
     }
 
-    pub(super) async fn send(&self, peer: &Peer, transfer: Transfer, mut send: Writer) -> Result<()> {
+    /// `own`: the turns of the node that asks.
+    pub async fn send(&self, own: &Semaphore, transfer: Transfer, mut send: Writer) -> Result<()> {
         let (_own, turn) = match transfer.size - transfer.want.offset > blob::CHUNK as u64 {
-            true => (Some(peer.transfers.acquire().await?), Some(self.turns.acquire().await?)),
+            true => (Some(own.acquire().await?), Some(self.turns.acquire().await?)),
             false => (None, None),
         };
         let mut place = Place { slow_lane: &self.slow_lane, is_turn: turn.is_some(), held: turn };
@@ -163,6 +164,12 @@ impl Place<'_> {
 }
 
 impl Transfer {
+    /// For a blob that the node has been given leave to fetch.
+    pub fn of_file(file: File, size: u64, want: Want) -> Result<Self> {
+        ensure!(want.offset <= size, "the offset lies past its end");
+        Ok(Self { content: Content::Stored(Arc::new(file)), size, want })
+    }
+
     async fn send(self, place: &mut Place<'_>, send: &mut Writer) -> Result<()> {
         place.bear(wire::open(send, &Message::Sending(self.size))).await??;
         let mut offset = self.want.offset;

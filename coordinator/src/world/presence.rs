@@ -16,6 +16,8 @@ pub struct Presence {
     pub session: u64,
     pub remote: SocketAddr,
     pub transport: Transport,
+    /// The other coordinator that relays its link.
+    pub coordinator: Option<Arc<str>>,
     pub connected_at: Duration,
     pub attendance: Attendance,
     /// Seconds by which its clock is ahead of the coordinator's.

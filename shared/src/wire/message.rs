@@ -115,6 +115,8 @@ messages! {
         54 Clock(i64),
         /// Answers a greeting: another machine is this node. With what to do about it.
         55 Duplicate(String),
+        /// Another coordinator has come up. These replace the addresses of the `Welcome`.
+        60 Addresses(Vec<crate::names::Endpoint>),
     }
     raw {
         14 Chunk,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use muster_shared::blob::Hash;
-use muster_shared::identity::NodeKey;
+use muster_shared::identity::{NodeKey, random};
 use muster_shared::names::Endpoint;
 use muster_shared::transport::Transport::{self, Quic, Tcp};
 use muster_shared::transport::{self, Connection};
@@ -34,6 +34,8 @@ pub struct Dialer {
     /// Kept between connections: its large receive buffer costs no memory only while it is fresh from the kernel.
     pub(super) endpoint: Option<quinn::Endpoint>,
     last_good: Option<(Endpoint, Transport)>,
+    /// The last link has ended, so its address is no better than another.
+    pub is_adrift: bool,
     /// What [`Self::find_better`] found.
     pub(super) ready: Option<Channel>,
     /// Links over QUIC in a row that broke down soon after they were made.
@@ -62,7 +64,7 @@ impl Dialer {
                 self.race(addresses, transport::client_tls(ca, identity)?, self.order(head_start)).await?
             }
         };
-        self.last_good = Some((channel.address.clone(), channel.transport()));
+        (self.last_good, self.is_adrift) = (Some((channel.address.clone(), channel.transport())), false);
         Ok(channel)
     }
 
@@ -78,8 +80,11 @@ impl Dialer {
         order: Order,
     ) -> Result<Channel> {
         let (mut addresses, tls) = (addresses.to_vec(), Arc::new(tls));
-        if let Some(at) = addresses.iter().position(|one| self.last_good.as_ref().is_some_and(|(last, _)| one == last))
-        {
+        // By chance, so that nodes spread over several coordinators.
+        let first = random().map_or(0, usize::from_le_bytes) % addresses.len().max(1);
+        addresses.rotate_left(first);
+        let last_good = self.last_good.as_ref().filter(|_| !self.is_adrift);
+        if let Some(at) = addresses.iter().position(|one| last_good.is_some_and(|(last, _)| one == last)) {
             addresses[..=at].rotate_right(1);
         }
         let mut attempts = JoinSet::new();

@@ -76,7 +76,7 @@ impl Lease {
         }
     }
 
-    pub(super) fn id(&self) -> i64 {
+    pub fn id(&self) -> i64 {
         self.id
     }
 

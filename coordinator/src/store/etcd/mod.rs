@@ -21,7 +21,8 @@ use serde_json::{Value, json};
 pub use self::batch::RECORDS;
 use self::batch::{Batch, Operation, PART, PARTS, Parts};
 pub use self::gateway::{EtcdError, Gateway};
-use self::kv::{Entry, Outcome, encode};
+use self::kv::encode;
+pub use self::kv::{Entry, Outcome};
 pub use self::lease::Lease;
 use super::{Deposed, Location, Store, Write};
 
@@ -32,6 +33,10 @@ const JOURNAL: &str = "journal/";
 const WHOLE: &str = "journal/whole";
 /// Entries in one answer: of records, which are mostly small, and of parts.
 const PAGES: (usize, usize) = (1000, 16);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a coordinator is running on it; stop them all, and wait for the leader's lease to end")]
+pub struct Taken;
 
 pub struct Etcd {
     gateway: Gateway,
@@ -57,7 +62,7 @@ impl Etcd {
                 lost => {
                     lease.give_up().await;
                     lost?;
-                    bail!("a coordinator is running on it; stop them all, and wait for the leader's lease to end")
+                    bail!(Taken)
                 }
             }
         };

@@ -11,6 +11,7 @@ mod plot;
 mod report;
 mod scale;
 mod table;
+mod takeover;
 mod upgrade;
 mod usage;
 mod vips;
@@ -39,6 +40,7 @@ const PARTS: &[Part] = &[
     ("vips", |build, table, options| vips::measure(build, table, options.thorough)),
     ("scale", |build, table, _| scale::measure(build, table)),
     ("planning", |build, table, _| planning::measure(build, table)),
+    ("takeover", |build, table, options| takeover::measure(build, table, options.thorough)),
     ("saturation", |build, table, _| vips::saturate(build, table)),
 ];
 /// It keeps every core busy for ten minutes.

@@ -1,0 +1,123 @@
+//! Answers another coordinator.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_shared::transport::{Reader, Writer};
+use quinn::{Connection, RecvStream, SendStream};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::protocol::{self, Answer, Request};
+use super::{Cluster, Desk, lock, relayed};
+use crate::api::callers::Incoming;
+
+/// Streams that the other may have open, at least. The limit grows with its nodes.
+const STREAMS: usize = 1024;
+
+/// A link that another coordinator has made.
+struct Guest {
+    link: Connection,
+    name: Arc<str>,
+    /// By the index of their own stream.
+    lines: Mutex<HashMap<u64, mpsc::Sender<(Writer, Reader)>>>,
+}
+
+impl Cluster {
+    /// For a connection that claims to be a coordinator's.
+    pub async fn admit(self: Arc<Self>, link: Connection) {
+        match self.peers.admit(&link).await {
+            Ok(name) => {
+                drop(tokio::spawn(self.host(Arc::new(Guest { link, name: name.into(), lines: Mutex::default() }))))
+            }
+            Err(_) => link.close(0u32.into(), b"that is no coordinator of this fleet"),
+        }
+    }
+
+    async fn host(self: Arc<Self>, guest: Arc<Guest>) {
+        let (mut streams, mut limit) = (JoinSet::new(), 0);
+        loop {
+            if limit <= 2 * streams.len() {
+                limit = STREAMS.max(2 * limit);
+                guest.link.set_max_concurrent_bi_streams((limit as u32).into());
+            }
+            let Ok((send, receive)) = guest.link.accept_bi().await else { break };
+            let (cluster, guest) = (self.clone(), guest.clone());
+            streams.spawn(async move {
+                if let Err(error) = cluster.answer(&guest, send, receive).await {
+                    tracing::debug!("a stream from {} ended: {error:#}", guest.name);
+                }
+            });
+            while streams.try_join_next().is_some() {}
+        }
+        streams.detach_all();
+    }
+
+    async fn answer(&self, guest: &Guest, mut send: SendStream, mut receive: RecvStream) -> Result<()> {
+        let request =
+            protocol::read(&mut receive).await.context("it does not know that request; is it an older build?");
+        match decide(&mut send, request, false).await? {
+            Request::Line(caller) => {
+                let (index, (streams, accepted)) = (send.id().index(), mpsc::channel(relayed::QUEUE));
+                let desk = decide(&mut send, self.own_desk().await, false).await?;
+                lock(&guest.lines).insert(index, streams);
+
+                let ended =
+                    relayed::carry(desk, (caller, guest.name.clone()), accepted, &guest.link, (send, receive)).await;
+                lock(&guest.lines).remove(&index);
+                ended
+            }
+            Request::Stream { line } => {
+                let line = lock(&guest.lines).get(&line).cloned().context("its line has ended")?;
+                line.try_send(relayed::streams(&guest.link, send, receive)).ok().context("its line takes no more")
+            }
+            Request::Commands(user) => {
+                let desk = decide(&mut send, self.own_desk().await, true).await?;
+                let incoming = Incoming { io: Box::new(tokio::io::join(receive, send)), user: Some(user) };
+                desk.commands.send(incoming).ok().context("the term is over")
+            }
+            Request::Inventory => {
+                decide(&mut send, self.own_desk().await, true).await?;
+                let mut inventory = self.inventory.subscribe();
+                loop {
+                    let latest = inventory.borrow_and_update().clone();
+                    protocol::write(&mut send, &*latest).await?;
+                    tokio::select! {
+                        changed = inventory.changed() => changed?,
+                        _ = send.stopped() => return Ok(()),
+                    }
+                }
+            }
+            Request::Hold(blobs) => {
+                let held = self.hold(blobs).await;
+                decide(&mut send, held, true).await
+            }
+            Request::Blob(blob) => {
+                let file = tokio::fs::File::open(self.blobs.path(blob.hash)).await.context("it does not have the file");
+                let file = decide(&mut send, file, true).await?;
+                tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(256 << 10, file), &mut send).await?;
+                Ok(())
+            }
+        }
+    }
+
+    /// The others may hear of an election before the winner has read the store.
+    async fn own_desk(&self) -> Result<Desk> {
+        let mut desk = self.desk.subscribe();
+        let opened = timeout(Duration::from_secs(1), desk.wait_for(Option::is_some)).await;
+        opened.ok().and_then(|desk| desk.ok()?.clone()).context("it has not taken up its work as leader")
+    }
+}
+
+/// Tells the other of a failure, and of success if that `is_final`.
+async fn decide<T>(send: &mut SendStream, result: Result<T>, is_final: bool) -> Result<T> {
+    match &result {
+        Ok(_) if is_final => protocol::write(send, &Answer::Granted).await?,
+        Ok(_) => {}
+        Err(error) => protocol::write(send, &Answer::Refused(format!("{error:#}"))).await?,
+    }
+    result
+}
