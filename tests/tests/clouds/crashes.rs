@@ -59,3 +59,20 @@ fn a_create_that_lands_after_it_was_sent_again_is_deleted(cloud: Cloud) {
     assert_eq!(site.cloud.created(), if cloud == Cloud::Hetzner { 1 } else { 2 });
     assert_eq!(site.settle(1)[0].id, kept);
 }
+
+#[test]
+fn a_server_that_was_ordered_before_a_rotation_of_the_ca_is_found_again_and_joins() {
+    let mut site = Site::start(Cloud::Hetzner);
+    let order = site.cloud.hold(Call::Create, Moment::BeforeEffect);
+    site.submit(&site.fleet(1, ""));
+    order.wait_until_reached();
+    site.coordinator.run(&["ca", "rotate"]).ok();
+    site.coordinator.run(&["ca", "retire"]).ok();
+    order.release();
+    let first = site.settle(1)[0].id;
+
+    site.coordinator.restart();
+    site.resize(2);
+    assert!(site.cloud.servers().iter().any(|server| server.id == first) && site.cloud.created() == 2);
+    site.resize(0);
+}

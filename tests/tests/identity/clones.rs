@@ -19,6 +19,7 @@ fn wait_for_link(agent: &Agent, text: &str) {
 fn a_clone_is_shown_kept_out_and_can_become_a_node_of_its_own() {
     let mut coordinator = coordinator();
     let mut original = Agent::join(&coordinator, "edge", "edge-1");
+    original.forget_token();
     let before = identity(&original);
     let clone = clone_of(&original, &coordinator);
     wait_for_link(&clone, "the same identity as node edge-1");

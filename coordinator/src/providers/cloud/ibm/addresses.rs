@@ -29,12 +29,17 @@ fn note(record: &Value) -> Option<&str> {
 fn is_unclaimed(record: &Value) -> bool {
     note(record).is_none()
         && !record["destinationIpAddress"].is_object()
-        && is_within(Duration::from_secs(86_400), &record["billingItem"]["createDate"])
+        // Either way, or a clock that is behind would take all of the account's addresses for new.
+        && age(&record["billingItem"]["createDate"]).is_some_and(|age| age.abs() < 86_400.0)
 }
 
 fn is_within(period: Duration, date: &Value) -> bool {
-    let at = text(date).and_then(|date| date.parse::<jiff::Timestamp>().ok());
-    at.is_some_and(|at| jiff::Timestamp::now().duration_since(at).as_secs_f64() < period.as_secs_f64())
+    age(date).is_some_and(|age| age < period.as_secs_f64())
+}
+
+/// In seconds.
+fn age(date: &Value) -> Option<f64> {
+    Some(jiff::Timestamp::now().duration_since(text(date)?.parse().ok()?).as_secs_f64())
 }
 
 impl Ibm {
