@@ -22,9 +22,10 @@ const DEFAULT: &str = "priority 100";
 const TUNED: &str = "version 3\n advert_int 0.1\n priority 250";
 
 /// The distribution's HAProxy is the backend on 8080, and for the baselines also the front on 80.
+/// It takes both families, because a node is known by the address with which it reached the coordinator.
 fn serve(host: &Host, ports: &str) {
     let config = format!(
-        "frontend all\n mode http\n timeout client 5s\n bind {ports}\n \
+        "frontend all\n mode http\n timeout client 5s\n bind {ports} v4v6\n \
          http-request return status 200 content-type text/plain string hello\n"
     );
     host.write("/etc/haproxy/haproxy.cfg", config);
@@ -64,7 +65,7 @@ fn run_by_muster(lab: &Lab, build: &Build, fleet: &str) -> Coordinator {
     coordinator.apply(fleet);
     for (number, host) in (1..).zip(&lab.hosts()[..2]) {
         host.sh("systemctl stop keepalived; rm -f /etc/keepalived/keepalived.conf");
-        serve(host, ":8080");
+        serve(host, ":::8080");
         host.join(&coordinator, "lb", &format!("lb-{number}"));
     }
     coordinator.wait_until_converged(2);
@@ -106,7 +107,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
     let (lab, rest) = (Lab::start(3), Duration::from_secs(3));
     let (pair, web) = (&lab.hosts()[..2], lab.host(3));
     let shell = |script: &'static str| move |host: &Host| _ = host.sh(script);
-    pair.iter().for_each(|host| serve(host, ":80,:8080"));
+    pair.iter().for_each(|host| serve(host, ":::80,:::8080"));
     let [default, tuned] = [DEFAULT, TUNED].map(|settings| {
         run_by_hand(pair, 100, &[settings]);
         [
@@ -129,7 +130,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
 
     // As in the baselines, the host that is harmed is no backend of the one that takes over.
     let coordinator = run_by_muster(&lab, build, &fleet("web", "", ""));
-    serve(web, ":8080");
+    serve(web, ":::8080");
     web.join(&coordinator, "web", "web-1");
     coordinator.wait_until_converged(3);
     let cut = outages(&lab, trials, rest, Host::cut, Host::mend);
@@ -187,7 +188,7 @@ pub fn saturate(build: &Build, table: &Table) {
     let period = Duration::from_secs(std::env::var("MUSTER_BENCH_SECONDS").map_or(600, |given| given.parse().unwrap()));
     let lab = Lab::start(4);
     let (ours, theirs) = lab.hosts().split_at(2);
-    theirs.iter().for_each(|host| serve(host, ":8080"));
+    theirs.iter().for_each(|host| serve(host, ":::8080"));
     run_by_hand(theirs, 110, &[DEFAULT, TUNED, &TUNED.replace("0.1", "0.02")]);
     let quick = "[vips.quick]\npool = 'lb'\naddress = '10.77.0.101/24'\nadvert_interval = '20ms'";
     let _coordinator = run_by_muster(&lab, build, &fleet("lb", "track = ['app']", quick));
