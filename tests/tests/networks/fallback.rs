@@ -89,6 +89,26 @@ fn udp_that_loses_only_its_large_packets_is_left_though_keep_alives_pass() {
 }
 
 #[test]
+fn udp_whose_flows_die_after_their_handshake_is_not_returned_to() {
+    let network = Network::new(1);
+    network.filter(&[NO_UDP]);
+    let coordinator = coordinator(&network);
+    let agents = agents(&network, &coordinator, 1);
+    // Each flow passes for two seconds.
+    let chains = "set seen { type inet_service; flags dynamic; }
+        set young { type inet_service; flags dynamic, timeout; timeout 2s; }
+        chain forward {
+            type filter hook forward priority 0
+            iifname site1 udp sport != @seen add @seen { udp sport } add @young { udp sport }
+            iifname site1 udp sport != @young drop
+        }";
+    network.load("filter", chains);
+    wait_for("a second look for QUIC", || network.router.sh("nft list set ip filter seen").contains(','));
+    assert_eq!(sessions(&agents[0]), 1);
+    wait_for_transports(&coordinator, &["tcp"]);
+}
+
+#[test]
 fn a_node_on_tcp_that_vanishes_is_shown_offline_and_a_coordinator_that_stops_says_so() {
     let network = Network::new(2);
     network.filter(&[NO_UDP]);

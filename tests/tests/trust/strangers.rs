@@ -106,7 +106,9 @@ fn handshakes_that_are_never_finished_soon_get_only_a_retry_and_keep_nobody_out(
     });
     nix::sys::socket::setsockopt(&tap, nix::sys::socket::sockopt::RcvBuf, &(4 << 20)).unwrap();
     tap.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-    firsts.iter().for_each(|packet| drop(tap.send_to(packet, coordinator.address()).unwrap()));
+    for packet in &firsts {
+        tap.send_to(packet, coordinator.address()).unwrap();
+    }
     wait_for("a retry", || {
         let mut packet = [0; 2000];
         let mut answers = std::iter::from_fn(|| tap.recv(&mut packet).ok().map(|length| (packet[0], length)));

@@ -88,9 +88,6 @@ fn nothing_that_a_node_says_can_steer_a_terminal() {
                 (Process::spawn(coordinator.command(words).args(format), &log), log)
             })
         });
-        let unnamed = ScriptedAgent::connect_over(&coordinator.join_token("edge", &["--approve"]), over);
-        unnamed.open(&Message::Join(Join { hostname: hostile("joining"), ..unnamed.application() })).receive();
-
         let mut agent = ScriptedAgent::connect_over(&coordinator.join_token("edge", &["--name", "edge-1"]), over);
         agent.reconnect_with(&agent.join());
         let greeting = Greeting { version: hostile("version"), ..ScriptedAgent::greeting(&coordinator) };
@@ -102,6 +99,9 @@ fn nothing_that_a_node_says_can_steer_a_terminal() {
         let about = Received { generation: desired.header.generation, digest: desired.header.digest };
         reports(about, &desired.resources).iter().for_each(|report| session.send(report));
         session.flush();
+
+        let unnamed = ScriptedAgent::connect_over(&coordinator.join_token("edge", &["--approve"]), over);
+        unnamed.open(&Message::Join(Join { hostname: hostile("joining"), ..unnamed.application() })).receive();
 
         let mut shown = String::new();
         let mut keep = |ran: muster_tests::Ran| {

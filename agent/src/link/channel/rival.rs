@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use muster_shared::transport::{self, Condition, HANDSHAKE_TIMEOUT, KEEP_ALIVE, Pulse, Transport};
 use muster_shared::wire::Message;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::attempt::rebind;
 use super::dialer::{Order, USUAL};
@@ -37,7 +37,6 @@ impl Dialer {
     /// has stopped working, or QUIC in place of TCP while `is_idle` says that a move would lose nothing.
     pub async fn find_better(&mut self, current: &Channel, layout: &Layout, is_idle: impl Fn() -> bool) -> Moving {
         let (began, (verdict, mut is_sound)) = (Instant::now(), watch::channel(true));
-        let setbacks = self.setbacks;
         let feeling = async {
             let mut pulse = Pulse::default();
             loop {
@@ -49,20 +48,26 @@ impl Dialer {
         let seeking = async {
             loop {
                 let (was_sound, is_on_quic) = (*is_sound.borrow_and_update(), current.transport() == Transport::Quic);
-                if is_on_quic && !was_sound {
-                    self.setbacks = if began.elapsed() < STEADY { setbacks + 1 } else { 0 };
-                }
                 let search = async {
                     match (was_sound, is_on_quic) {
-                        (false, _) => Box::pin(self.replace(layout)).await,
+                        (false, _) => {
+                            let found = Box::pin(self.replace(layout)).await;
+                            // Only now is it known that the coordinator was there.
+                            self.setbacks += u32::from(is_on_quic && began.elapsed() < STEADY);
+                            found
+                        }
                         (true, false) => Box::pin(self.return_to_quic(layout, &is_idle)).await,
-                        (true, true) => std::future::pending().await,
+                        (true, true) => {
+                            sleep_until(began + STEADY).await;
+                            self.setbacks = 0;
+                            std::future::pending().await
+                        }
                     }
                 };
                 tokio::select! {
                     found = search => break found,
                     // It has recovered, or has only now broken down.
-                    _ = is_sound.changed() => self.setbacks = setbacks,
+                    _ = is_sound.changed() => {}
                 }
             }
         };
