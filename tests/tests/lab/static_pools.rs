@@ -187,7 +187,7 @@ fn a_reinstalled_machine_is_the_same_node_with_a_new_key_also_after_a_rotation()
     coordinator.run(&["ca", "rotate"]).ok();
 
     let old_key = key();
-    host.sh(&format!("systemctl stop {AGENT}; rm {IDENTITY}; systemctl start {AGENT}"));
+    host.sh(&format!("systemctl stop {AGENT}; rm {IDENTITY}"));
     comes_back_without(old_key);
 
     let old_key = key();

@@ -5,6 +5,7 @@ use super::sim::Sim;
 use crate::api::identity::{clock_problem, warnings};
 use crate::engine::{Admission, Report};
 
+const CHECK: &str = "restart = 'app'\n[[checks]]\nname = 'app'\ntcp = '127.0.0.1:80'";
 const YEAR: i64 = 31_556_952;
 
 fn is_good(sim: &mut Sim, secret: Secret) -> bool {
@@ -47,8 +48,9 @@ fn a_clock_that_is_set_back_while_the_coordinator_is_down_prolongs_no_token() {
 
 #[test]
 fn a_soak_and_a_rollout_take_no_notice_of_the_clock() {
-    let fleet =
-        |text| format!("[rollout]\nsoak = '60s'\n[pools.web]\n[[files]]\npath = '/etc/app'\ncontent = '{text}'");
+    let fleet = |text| {
+        format!("[rollout]\nsoak = '60s'\n[pools.web]\n[[files]]\npath = '/etc/app'\ncontent = '{text}'\n{CHECK}")
+    };
     let [steady, forward, back] = [0, 30 * YEAR, -30 * YEAR].map(|skew| {
         let mut sim = Sim::converged(&fleet("old"), &[("web", 3)]);
         sim.apply(&fleet("new"));
