@@ -95,7 +95,10 @@ impl Engine {
     pub(super) fn take_floating_step(&mut self, vip: &Name, step: Step) {
         let (account, call) = match step {
             Step::Acquire(source) => {
-                if source.adopt.is_none() {
+                // After a restore its address is only looked up again, and another with its label may be newer.
+                let has_one =
+                    self.world.floating.get(vip).is_some_and(|record| record.is_its_own && record.ip.is_some());
+                if source.adopt.is_none() && !has_one {
                     self.world.floating.update(vip, |record| record.sweep_later(&source.account));
                 }
                 (source.account.clone(), Call::Acquire(vip.clone(), source))
