@@ -68,6 +68,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Test each link in the chain to the coordinator, and say what to fix
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Report, but change nothing, for a while
     Pause {
         /// How long, such as 30m or 2h
@@ -144,6 +150,7 @@ fn dispatch(stamp: Stamp) -> Result<ExitCode> {
     let root = cli.root.map(std::path::absolute).transpose();
     let layout = Layout::new(root.map_err(|error| WrongUsage(format!("--root needs a directory: {error}")))?);
 
+    let mut code = ExitCode::SUCCESS;
     let said = match cli.command {
         Command::Run { token } => return Err(relaunch(&layout, token.read()?)),
         Command::Install { token, defer_join, new_identity, timeout } => {
@@ -153,6 +160,11 @@ fn dispatch(stamp: Stamp) -> Result<ExitCode> {
         Command::Status { json } => {
             let answer = control::ask(&layout, Ask::Status)?.map_or_else(|| status::of_stopped(&layout, &stamp), Ok)?;
             if json { serde_json::to_string_pretty(&answer.json)? } else { printable(answer.text.trim_end()) }
+        }
+        Command::Doctor { json } => {
+            let checkup = crate::doctor::examine(&layout);
+            code = ExitCode::from(u8::from(checkup.has_fault()));
+            if json { serde_json::to_string_pretty(&checkup)? } else { checkup.to_string() }
         }
         Command::Pause { length } => {
             pause::begin(&layout, length)?;
@@ -171,7 +183,7 @@ fn dispatch(stamp: Stamp) -> Result<ExitCode> {
     }
     match writeln!(io::stdout(), "{said}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(code),
     }
 }
 

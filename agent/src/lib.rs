@@ -5,6 +5,7 @@ mod capture;
 pub mod cli;
 pub mod control;
 mod daemon;
+mod doctor;
 mod exports;
 pub mod facts;
 pub mod floating;

@@ -62,14 +62,15 @@ fn gather(daemon: &Daemon, mut records: Records) -> Result<(Contents, Vec<muster
     blobs.retain(|blob| {
         backup::check_blob(&daemon.blobs.path(blob.hash), *blob).map_err(|why| lacks.push(format!("{why:#}"))).is_ok()
     });
-    let tied = backup::tied_to_this_host(&daemon.addresses);
+    let addresses = daemon.all_addresses();
+    let tied = backup::tied_to_this_host(&addresses);
     let summary = Summary {
         created_at: jiff::Timestamp::now(),
         commit: daemon.stamp.commit.clone(),
         fleet: world.fleet().map(|fleet| fleet.name.clone()),
         revision: world.latest().map(|(latest, _)| latest.number),
         nodes: world.nodes.len(),
-        addresses: daemon.addresses.clone(),
+        addresses,
         warnings: tied.map(|why| format!("{why}; {}", backup::ADVERTISE_A_NAME)).into_iter().collect(),
         lacks,
     };

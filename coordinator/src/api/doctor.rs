@@ -26,10 +26,9 @@ pub async fn examine(State(daemon): Shared) -> Answer<Checkup> {
         (checkup, !world.seen.presence.is_empty())
     });
     let ((of_fleet, is_reached), ca) = (of_fleet.await?, daemon.authority.fingerprint());
-    let (listening, addresses) = tokio::join!(
-        network::check_listening(daemon.bound, ca),
-        network::check_addresses(&daemon.addresses, ca, is_reached)
-    );
+    let advertised = daemon.all_addresses();
+    let (listening, addresses) =
+        tokio::join!(network::check_listening(daemon.bound, ca), network::check_addresses(&advertised, ca, is_reached));
     checkup.0.extend([listening, addresses, of_fleet].into_iter().flat_map(|part| part.0));
     Ok(Json(checkup))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_shared::checkup::Checkup;
+use muster_shared::transport::Transport;
 use muster_shared::{clock, text};
 
 use crate::plan::standing::{self, Stage};
@@ -92,7 +93,7 @@ fn check_providers(checkup: &mut Checkup, world: &World) {
 fn check_nodes(checkup: &mut Checkup, world: &World) {
     let presence = |node: &Node| world.seen.presence.get(&node.id);
     let stage = |node: &Node| standing::standing(world, node).stage;
-    let sorts: [(&dyn Fn(&Node) -> bool, bool, &str, &str); 5] = [
+    let sorts: [(&dyn Fn(&Node) -> bool, bool, &str, &str); 6] = [
         (
             &|node| node.twin.is_some(),
             true,
@@ -100,6 +101,12 @@ fn check_nodes(checkup: &mut Checkup, world: &World) {
             "`muster node show NAME` says where the copy is, and what to run there",
         ),
         (&|node| node.key.is_some() && presence(node).is_none(), false, "offline", "run `muster-agent doctor` there"),
+        (
+            &|node| presence(node).is_some_and(|presence| presence.transport == Transport::Tcp),
+            false,
+            "on TCP",
+            "it works, but let UDP through from there if you can",
+        ),
         (
             &|node| presence(node).is_some_and(|presence| clock::discrepancy(presence.clock_offset).is_some()),
             false,

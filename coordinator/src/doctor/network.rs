@@ -73,8 +73,8 @@ pub async fn check_addresses(addresses: &[Endpoint], ca: Hash, is_reached: bool)
     let each = join_all(addresses.iter().map(|address| check_address(address, ca, is_reached))).await;
     let mut checkup = Checkup(each.into_iter().flat_map(|one| one.0).collect());
     match backup::tied_to_this_host(addresses) {
-        Some(why) => checkup.warn("moving house", &why, backup::ADVERTISE_A_NAME),
-        None => checkup.ok("moving house", "agents know an address that is not tied to this host"),
+        Some(why) => checkup.warn("another host", &why, backup::ADVERTISE_A_NAME),
+        None => checkup.ok("another host", "agents know an address that is not tied to this host"),
     }
     checkup
 }

@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use muster_shared::blob::Hash;
-use muster_tests::{Agent, Coordinator, run_with_input, wait_for};
+use muster_shared::wire::{Greeting, Message, Place};
+use muster_tests::{Agent, Coordinator, ScriptedAgent, run_with_input, wait_for};
 
 use crate::{files, lose, motd, restore};
 
@@ -65,6 +66,28 @@ fn nodes_that_are_ahead_of_a_backup_or_joined_since_wait_for_the_operator_howeve
         coordinator.apply(&motd(next));
         assert_eq!([&first, &second].map(|agent| agent.read("/etc/motd").unwrap()), [next; 2]);
     }
+}
+
+#[test]
+fn a_node_that_joined_since_is_taken_only_for_the_one_that_its_certificate_names() {
+    let mut coordinator = Coordinator::start();
+    coordinator.apply(&motd("hello"));
+    let mut away = Agent::join(&coordinator, "edge", "edge-1");
+    away.stop();
+    coordinator.run(&["backup", "old.backup"]).ok();
+    let mut later = ScriptedAgent::connect(&coordinator.join_token("edge", &["--name", "edge-2"]));
+    let certificate = later.join();
+    let [other, own] = ["edge-1", "edge-2"].map(|name| {
+        let node = coordinator.node(name).unwrap().id.parse().unwrap();
+        let known_as = Some(Place { node, name: name.parse().unwrap(), pool: "edge".parse().unwrap() });
+        Message::Greeting(Greeting { known_as, ..ScriptedAgent::greeting(&coordinator) })
+    });
+    restore(&mut coordinator, "old.backup");
+
+    later.reconnect_with(&certificate);
+    assert!(matches!(later.open(&other).receive(), Message::Refused(_)));
+    later.reconnect();
+    assert!(matches!(later.open(&own).receive(), Message::Welcome(welcome) if welcome.name.as_str() == "edge-2"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod backups;
 mod clouds;
+mod doctors;
 
 use std::collections::BTreeMap;
 use std::fs;

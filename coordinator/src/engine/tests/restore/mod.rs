@@ -311,3 +311,36 @@ fn the_peers_of_a_vip_are_taken_on_one_at_a_time_and_never_without_one_that_join
     assert_eq!((waves.len(), &waves[2..]), (3, &holder[..]), "{}", sim.trail());
     assert_eq!((sim.apps(), sim.peers_of("front").len(), sim.stages()), (vec!["old"; 3], 3, vec![Stage::Converged; 3]));
 }
+
+#[test]
+fn the_doctor_names_the_nodes_of_each_kind_of_trouble_and_an_architecture_with_no_agent() {
+    let mut sim = Sim::converged(&app("old"), &[("web", 4)]);
+    sim.join("web", "aarch64");
+    sim.advance(5);
+    let backup = sim.backup();
+    sim.puppet("web-1").state.as_mut().unwrap().0.digest.0[0] ^= 1;
+    sim.puppet("web-2").powered = false;
+    sim.restore(&backup);
+    sim.advance(40);
+    let ids = ["web-3", "web-4", "web-5"].map(|name| sim.node(name).id.clone());
+    let world = &mut sim.engine.world;
+    world.seen.presence.get_mut(&ids[0]).unwrap().transport = muster_shared::transport::Transport::Tcp;
+    world.seen.presence.get_mut(&ids[1]).unwrap().clock_offset = 7200;
+    let twin = crate::world::Twin { incumbent: [10, 0, 0, 5].into(), refused: [10, 0, 0, 6].into() };
+    world.nodes.update(&ids[2], |node| node.twin = Some(twin));
+
+    let mut checkup = muster_shared::checkup::Checkup::default();
+    crate::doctor::fleet::check_records(&mut checkup, world);
+    crate::doctor::fleet::check_running(&mut checkup, world);
+    for line in [
+        "warning  nodes: 1 ahead of the backup: web-1",
+        "warning  nodes: 1 offline: web-2",
+        "warning  nodes: 1 on TCP: web-3",
+        "warning  nodes: 1 with another time than the coordinator's: web-4",
+        "FAULT    nodes: 1 cloned: web-5",
+        "warning  releases: there is no agent of commit one for aarch64",
+        "ok       releases: agent one is there for x86_64",
+    ] {
+        assert!(checkup.to_string().lines().any(|found| found == line), "no {line:?} in\n{checkup}");
+    }
+}
