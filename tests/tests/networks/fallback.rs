@@ -30,6 +30,7 @@ fn where_udp_is_rejected_a_node_joins_renews_confirms_and_upgrades_over_tcp() {
     wait_for_transports(&coordinator, &["none"]);
 
     network.site(1).enter(|| agents[0].restart());
+    wait_for_transports(&coordinator, &["tcp"]);
     coordinator.run(&["ca", "rotate"]).ok();
     wait_for("a new certificate", || agents[0].log().contains("renewed this node's certificate"));
 }
