@@ -149,10 +149,12 @@ pub(crate) fn hosts_with(hosts: &[u8], names: &[String]) -> Vec<u8> {
     let mut lines: Vec<_> = hosts.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_ours(line)).collect();
     let fields = |line: &[u8]| -> Vec<String> {
         let line = String::from_utf8_lossy(line).to_ascii_lowercase();
-        line.split('#').next().unwrap_or_default().split_whitespace().map(str::to_owned).collect()
+        let fields = line.split('#').next().unwrap_or_default().split_whitespace();
+        // The resolver skips a line that begins with no address.
+        let address = fields.clone().next().and_then(|first| first.parse::<std::net::IpAddr>().ok());
+        fields.filter(|_| address.is_some()).map(str::to_owned).collect()
     };
-    let has = |line: &[u8], name: &String| fields(line).iter().skip(1).any(|field| field == name);
-    if names.is_empty() || lines.iter().any(|line| names.iter().all(|name| has(line, name))) {
+    if names.is_empty() || lines.iter().any(|line| names.iter().all(|name| fields(line).contains(name))) {
         return lines.concat();
     }
     // The first line that matches wins. Where one has a name already, its address is the one that programs rely on.
