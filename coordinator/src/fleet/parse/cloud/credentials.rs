@@ -37,6 +37,9 @@ pub fn clouds_yaml(text: &str) -> Result<String, String> {
     let slip = |line: &str| typed::slip(line).filter(|_| !line.trim_start().starts_with('#'));
     let root: Value = serde_saphyr::from_str(text).map_err(|error| {
         let number = error.location().map_or(1, |at| at.line() as usize);
+        if let Some(tabbed) = text.lines().position(|line| line.trim_start_matches(' ').starts_with('\t')) {
+            return format!("line {} of this file is not valid YAML: indent with spaces, not tabs", tabbed + 1);
+        }
         let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
         let cause = match error.without_snippet() {
             Error::DuplicateMappingKey { .. } => "it repeats a key",
@@ -44,7 +47,7 @@ pub fn clouds_yaml(text: &str) -> Result<String, String> {
             Error::Budget { .. } | Error::AliasError { .. } | Error::AliasReplayLimitExceeded { .. } => {
                 "it nests too deeply, or its aliases expand too far"
             }
-            _ if line.trim_start_matches(' ').starts_with('\t') => "indent with spaces, not tabs",
+            Error::ExternalMessage { msg, .. } if msg.contains("recursion limit") => "it nests too deeply",
             _ => slip(line).unwrap_or("look at its quotes, colons and nesting"),
         };
         format!("line {number} of this file is not valid YAML: {cause}")
