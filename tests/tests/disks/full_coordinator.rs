@@ -6,17 +6,18 @@ use muster_tests::{Agent, Coordinator, Disk, wait_for};
 
 use crate::{FLEET, NO_SPACE, with_motd};
 
-fn on_own_disk() -> (Disk, Coordinator) {
+/// The disk comes last, so that it is unmounted before its directory is removed.
+fn on_own_disk() -> (Coordinator, Disk) {
     let mut coordinator = Coordinator::start();
     coordinator.stop();
     let disk = Disk::at(&coordinator.state_dir());
     coordinator.restart();
-    (disk, coordinator)
+    (coordinator, disk)
 }
 
 #[test]
 fn an_upload_that_does_not_fit_names_the_cause_and_leaves_nothing_behind() {
-    let (disk, coordinator) = on_own_disk();
+    let (coordinator, disk) = on_own_disk();
     coordinator.write("large", vec![7; 20 << 20]);
     let fleet = format!("{FLEET}[[files]]\npath = '/large'\nsource = 'large'");
     disk.leave(1 << 20);
@@ -29,7 +30,7 @@ fn an_upload_that_does_not_fit_names_the_cause_and_leaves_nothing_behind() {
 
 #[test]
 fn it_answers_and_even_starts_on_a_full_disk_loses_nothing_and_goes_on_when_there_is_room() {
-    let (disk, mut coordinator) = on_own_disk();
+    let (mut coordinator, disk) = on_own_disk();
     coordinator.apply(&with_motd("before"));
     let agent = Agent::join(&coordinator, "edge", "edge-1");
     let tokens = |coordinator: &Coordinator| coordinator.run(&["join-token", "list"]).ok();

@@ -5,11 +5,12 @@ use muster_tests::{Agent, Build, Coordinator, Disk, Relay, StandIn, wait_for};
 
 use crate::{NO_SPACE, STATE};
 
-pub fn on_own_disk(token: &str) -> (Disk, Agent) {
+/// The disk comes last, so that it is unmounted before its directory is removed.
+pub fn on_own_disk(token: &str) -> (Agent, Disk) {
     let mut agent = Agent::new(&Build::current());
     let disk = Disk::at(&agent.root());
     agent.restart_with(token);
-    (disk, agent)
+    (agent, disk)
 }
 
 #[track_caller]
@@ -24,7 +25,7 @@ fn converge(stand_in: &StandIn) {
 #[test]
 fn a_change_says_what_it_lacks_spoils_nothing_and_goes_through_by_itself_when_there_is_room() {
     let stand_in = StandIn::start();
-    let (disk, agent) = on_own_disk(&stand_in.token.reveal());
+    let (agent, disk) = on_own_disk(&stand_in.token.reveal());
     let mut held = "x".repeat(1 << 20);
     stand_in.want(vec![stand_in.file("/file", &held)], None);
     converge(&stand_in);
@@ -52,7 +53,7 @@ fn a_change_says_what_it_lacks_spoils_nothing_and_goes_through_by_itself_when_th
 #[test]
 fn the_agent_starts_on_a_full_disk_and_puts_files_back_and_its_commands_say_why_they_fail() {
     let stand_in = StandIn::start();
-    let (disk, mut agent) = on_own_disk(&stand_in.token.reveal());
+    let (mut agent, disk) = on_own_disk(&stand_in.token.reveal());
     stand_in.want(vec![stand_in.file("/etc/motd", "hello")], None);
     converge(&stand_in);
     agent.run(&["export", "set", "kind", "name", "before"]).ok();
@@ -103,7 +104,7 @@ fn a_triggered_file_is_put_back_on_a_full_disk_whether_its_trigger_fails_or_it_c
         let (relay, coordinator) = Relay::with_coordinator(&Build::current());
         let open = "open\n".repeat(100_000);
         coordinator.apply(&fleet(&coordinator, &open, trigger_ends));
-        let (disk, agent) = on_own_disk(&coordinator.join_token("edge", &[]));
+        let (agent, disk) = on_own_disk(&coordinator.join_token("edge", &[]));
         coordinator.wait_until_converged(1);
         relay.block_new_flows_when(|| true);
 
@@ -124,7 +125,7 @@ fn a_firewall_that_cuts_the_node_off_is_undone_on_a_full_disk() {
         relay.block_new_flows_when(|| false);
         coordinator.try_apply(&fleet(before), &["--wait", "none"]).ok();
         let name = format!("edge-{}", before.len());
-        let (disk, mut agent) = on_own_disk(&coordinator.join_token("edge", &["--name", &name]));
+        let (mut agent, disk) = on_own_disk(&coordinator.join_token("edge", &["--name", &name]));
         coordinator.wait_for_node(&name, "converge", |node| node.converged);
         let rules = agent.read(RULES);
         relay.block_new_flows_when(|| true);

@@ -18,7 +18,7 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let stand_in = StandIn::start();
-        let (disk, agent) = on_own_disk(&stand_in.token.reveal());
+        let (agent, disk) = on_own_disk(&stand_in.token.reveal());
         stand_in.want(vec![stand_in.file("/etc/motd", "hello")], None);
         stand_in.wait_for("a verdict", |heard| heard.verdict().is_some());
         Self { disk, agent, stand_in }
