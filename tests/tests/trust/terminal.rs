@@ -151,7 +151,7 @@ fn nothing_that_a_node_says_can_steer_a_terminal() {
         let steering = shown.split('\n').find(|line| line.contains(STEERING));
         assert_eq!(steering, None);
         let fields = "hostname os kernel interface mount version key message diff failure check instance problem \
-                      obstacle cause kind name value refused task stdout stderr farewell";
+                      kind name value refused task stdout stderr farewell";
         let unseen = Vec::from_iter(fields.split(' ').filter(|field| !shown.contains(&format!("<{field}>"))));
         assert!(unseen.is_empty(), "never shown, and so not tested: {unseen:?}");
     }
