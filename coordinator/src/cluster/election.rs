@@ -41,14 +41,22 @@ impl Cluster {
         let lease = Lease::take(&self.gateway, self.lease_length).await?;
         *lock(&self.standing) = Ok(lease.clone());
         let campaign = async {
-            lease.put(&self.gateway.key(&format!("{MEMBERS}{}", self.me.id)), &self.me.to_json()?).await?;
-            let mut roster = self.roster();
+            let (key, record) = (self.gateway.key(&format!("{MEMBERS}{}", self.me.id)), self.me.to_json()?);
+            let is_listed = |roster: &Roster| roster.members.contains(&self.me);
+            // An etcd that has lost the fleet is left free for `muster restore`.
+            let is_open = |roster: &Roster| {
+                roster.keys.is_some() && roster.leader.as_ref().is_none_or(|leader| leader.id == self.me.id)
+            };
+            let (mut roster, mut is_unlisted) = (self.roster(), true);
             loop {
-                // An etcd that has lost the fleet is left free for `muster restore`.
-                let is_open = |roster: &Roster| {
-                    roster.keys.is_some() && roster.leader.as_ref().is_none_or(|leader| leader.id == self.me.id)
-                };
-                roster.wait_for(is_open).await.map(drop)?;
+                if is_unlisted {
+                    lease.put(&key, &record).await?;
+                    roster.wait_for(is_listed).await.map(drop)?;
+                }
+                is_unlisted = !is_listed(&*roster.wait_for(|roster| is_open(roster) || !is_listed(roster)).await?);
+                if is_unlisted {
+                    continue;
+                }
                 if self.is_behind.load(Ordering::Relaxed) {
                     sleep(HANDICAP).await;
                 }

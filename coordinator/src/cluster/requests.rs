@@ -5,18 +5,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use muster_shared::transport::{Reader, Writer};
+use muster_shared::transport::{MAX_STREAMS, Reader, Writer};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+
 use tokio::time::timeout;
 
 use super::protocol::{self, Answer, Request};
 use super::{Cluster, Desk, lock, relayed};
 use crate::api::callers::Incoming;
 
-/// Streams that the other may have open, at least. The limit grows with its nodes.
+/// Streams that the other may have open for commands and blobs. The limit grows by all that each of its lines may open.
 const STREAMS: usize = 1024;
+const STREAMS_OF_A_LINE: usize = 1 + MAX_STREAMS as usize;
 
 /// A link that another coordinator has made.
 struct Guest {
@@ -38,22 +39,22 @@ impl Cluster {
     }
 
     async fn host(self: Arc<Self>, guest: Arc<Guest>) {
-        let (mut streams, mut limit) = (JoinSet::new(), 0);
+        let mut limit = 0;
         loop {
-            if limit <= 2 * streams.len() {
-                limit = STREAMS.max(2 * limit);
+            let needed = STREAMS + STREAMS_OF_A_LINE * lock(&guest.lines).len();
+            if limit < needed {
+                // quinn announces no step of less than an eighth.
+                limit = needed + needed / 4;
                 guest.link.set_max_concurrent_bi_streams((limit as u32).into());
             }
             let Ok((send, receive)) = guest.link.accept_bi().await else { break };
             let (cluster, guest) = (self.clone(), guest.clone());
-            streams.spawn(async move {
+            tokio::spawn(async move {
                 if let Err(error) = cluster.answer(&guest, send, receive).await {
                     tracing::debug!("a stream from {} ended: {error:#}", guest.name);
                 }
             });
-            while streams.try_join_next().is_some() {}
         }
-        streams.detach_all();
     }
 
     async fn answer(&self, guest: &Guest, mut send: SendStream, mut receive: RecvStream) -> Result<()> {

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::peers::Asked;
 use super::protocol::Request;
-use super::roster::Leader;
+use super::roster::{Leader, Roster};
 use super::{Cluster, Desk, lock};
 use crate::api::callers::{self, Callers, Incoming};
 
@@ -52,16 +52,17 @@ impl Cluster {
             biased;
             found = here => found,
             found = there => found,
-            () = self.etcd_stays_away() => None,
+            () = self.election_is_hopeless() => None,
             () = sleep(LONGEST_WAIT.min(self.lease_length + ELECTION)) => None,
         };
         found.ok_or_else(|| self.why_leaderless(failure))
     }
 
-    async fn etcd_stays_away(&self) {
-        let mut roster = self.roster();
-        while roster.wait_for(|roster| roster.trouble.is_some()).await.is_ok() {
-            if timeout(WITHOUT_ETCD, roster.wait_for(|roster| roster.trouble.is_none())).await.is_err() {
+    async fn election_is_hopeless(&self) {
+        let (mut roster, is_stuck) =
+            (self.roster(), |roster: &Roster| roster.trouble.is_some() || roster.keys.is_none());
+        while roster.wait_for(is_stuck).await.is_ok() {
+            if timeout(WITHOUT_ETCD, roster.wait_for(|roster| !is_stuck(roster))).await.is_err() {
                 return;
             }
         }

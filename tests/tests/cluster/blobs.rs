@@ -68,6 +68,7 @@ fn a_follower_sends_its_own_copy_and_only_to_a_node_that_may_have_it() {
         muster_shared::stamp::Stamp::of_agent(&binary).unwrap();
     let mut session = other.open(&Message::Greeting(Greeting::new(commit, version, arch, Hash::of(&binary))));
     assert!(matches!(session.receive(), Message::Welcome(_)));
+    session.send(&Message::Facts(Default::default()));
     session.desired();
     let answer = other.open(&Message::Fetch((Hash::of(&content), 0))).receive();
     assert!(matches!(&answer, Message::Refused(refusal) if refusal.reason.contains("not part of")), "{answer:?}");

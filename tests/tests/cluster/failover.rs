@@ -54,7 +54,7 @@ fn lose_the_leader_in_mid_rollout_and_mid_create(is_paused: bool) {
         marks.path().display()
     );
     let file = format!(
-        "[[files]]\npools = ['edge']\npath = '/etc/motd'\ncontent = 'new'\nvalidate = ['sh', '-c', '{script}']"
+        "[[files]]\npools = ['edge']\npath = '/etc/motd'\ncontent = 'new'\nvalidate = ['sh', '-c', '{script}', '{{path}}']"
     );
     let waves = "[pools.edge.rollout]\nwaves = [1, 1, '100%']\nsoak = '0s'\n";
     let fleet = |size| format!("{FLEET}{waves}{provider}{}{file}", cloud.pool("web", "c", size));

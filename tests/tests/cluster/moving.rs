@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use muster_tests::{Agent, Build, Cluster, Coordinator, Etcd, Ran, run};
+use muster_tests::{Agent, Build, Cluster, Coordinator, Etcd, Ran, run, wait_for};
 
 use crate::{LONG_LEASE, converged, motd};
 
@@ -46,4 +46,21 @@ fn a_fleet_moves_to_etcd_and_back() {
     cluster[0].apply(&format!("{}{}", motd("three"), secret.replace("/etc/secret", "/etc/again")));
     assert_eq!([agent.read("/etc/motd").unwrap(), agent.read("/etc/again").unwrap()], ["three", "hush"]);
     assert_eq!(cluster[0].status()["coordinators"], serde_json::json!([]));
+}
+
+#[test]
+fn coordinators_whose_etcd_is_emptied_make_no_new_fleet_and_go_on_after_a_restore() {
+    let cluster = crate::steady(2);
+    cluster[0].apply(&motd("one"));
+    let agent = cluster.join_at(1, "edge", "edge-1");
+    cluster[0].run(&["backup", "backup"]).ok();
+    cluster.etcd.ctl(&["del", "--prefix", "/muster/"]).ok();
+    wait_for("the cause", || cluster[1].run(&["status"]).stderr.contains("etcd has lost the fleet"));
+    assert_eq!(cluster.etcd.ctl(&["get", "--prefix", "/muster/records/"]).ok(), "");
+
+    restore(&cluster.newcomer(&Build::current()), &cluster[0].fleet_dir().join("backup")).ok();
+    cluster.wait_for_members(1, 2);
+    converged(&cluster[1], 1);
+    cluster[1].apply(&motd("two"));
+    assert_eq!(agent.read("/etc/motd").unwrap(), "two");
 }

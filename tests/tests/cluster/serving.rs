@@ -1,7 +1,9 @@
 //! Each coordinator serves agents and the command line.
 
+use std::net::{TcpListener, TcpStream};
+
 use muster_shared::token::JoinToken;
-use muster_tests::{Build, Cluster, Etcd, SimulatedFleet, run, wait_for};
+use muster_tests::{Agent, Build, Cluster, Etcd, SimulatedFleet, run, wait_for};
 
 use crate::{FLEET, LONG_LEASE, converged, motd, steady};
 
@@ -62,6 +64,30 @@ fn agents_spread_and_those_of_a_follower_that_stops_move_without_counting_as_off
     wait_for("the nodes to move", || counts(&cluster).iter().sum::<u64>() == 40);
     let events = cluster[0].run(&["events", "--limit", "1000"]).ok();
     assert!(events.contains("is gone") && !events.contains("offline"), "{events}");
+}
+
+#[test]
+fn a_follower_relays_a_link_over_tcp() {
+    let cluster = steady(2);
+    let text = "a line\n".repeat(100_000);
+    cluster[0].write("large", &text);
+    cluster[0].apply(&format!("{FLEET}[[files]]\npath = '/etc/large'\nsource = 'large'\n"));
+    // Nothing answers UDP on its port.
+    let (proxy, follower) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster[1].address());
+    let addresses = vec![proxy.local_addr().unwrap().to_string().parse().unwrap()];
+    std::thread::spawn(move || {
+        for near in proxy.incoming().flatten() {
+            let Ok(far) = TcpStream::connect(&follower) else { return };
+            for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+                std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    let token = JoinToken { addresses, ..cluster[0].join_token("edge", &[]).parse().unwrap() };
+    let agent = Agent::start(&Build::current(), &token.reveal());
+    converged(&cluster[0], 1);
+    assert!(agent.read("/etc/large").unwrap() == text);
+    assert!(agent.log().contains("over TCP"));
 }
 
 #[test]

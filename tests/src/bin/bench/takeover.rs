@@ -6,7 +6,7 @@ use muster_tests::{Build, Cluster, Etcd, SimulatedFleet, run, wait_for};
 
 use crate::table::{Row, Table, Value};
 
-const NODES: usize = 100;
+const NODES: usize = 300;
 const LEASE: &str = "5";
 
 #[derive(Clone, Copy)]
