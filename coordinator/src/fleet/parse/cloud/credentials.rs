@@ -35,6 +35,14 @@ pub fn clouds_yaml(text: &str) -> Result<String, String> {
         key.trim().replace(['_', '-'], "").eq_ignore_ascii_case(word)
     }
     let slip = |line: &str| typed::slip(line).filter(|_| !line.trim_start().starts_with('#'));
+    // YAML takes these for part of a key or a value, or blames another line.
+    for (number, line) in (1..).zip(text.lines()) {
+        let plain = line.to_lowercase().replace(['_', '-'], "");
+        let field = line.split(" #").next().filter(|_| plain.contains("apikey") || plain.contains("username"));
+        if let Some(slip) = field.and_then(slip) {
+            return Err(format!("line {number} of this file cannot be right: {slip}"));
+        }
+    }
     let root: Value = serde_saphyr::from_str(text).map_err(|error| {
         let number = error.location().map_or(1, |at| at.line() as usize);
         if let Some(tabbed) = text.lines().position(|line| line.trim_start_matches(' ').starts_with('\t')) {
@@ -52,15 +60,6 @@ pub fn clouds_yaml(text: &str) -> Result<String, String> {
         };
         format!("line {number} of this file is not valid YAML: {cause}")
     })?;
-    // YAML takes these for part of a key or a value.
-    let names_a_field =
-        |line: &str| ["apikey", "username"].iter().any(|key| line.to_lowercase().replace(['_', '-'], "").contains(key));
-    let fields = (1..).zip(text.lines()).filter(|(_, line)| names_a_field(line));
-    if let Some((number, slip)) =
-        fields.filter_map(|(number, line)| Some((number, slip(line.split(" #").next()?)?))).next()
-    {
-        return Err(format!("line {number} of this file cannot be right: {slip}"));
-    }
     let mut found = Vec::new();
     accounts(&root, &mut found);
     if found.len() > 1 {
