@@ -19,6 +19,11 @@ pub struct Dismissed(pub Dismissal);
 #[error("the coordinator refused this node: {}", .0.reason)]
 pub struct Refused(pub Refusal);
 
+/// The coordinator may have taken the new key, and would then dismiss the old one.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot get a new identity")]
+pub struct Unsettled;
+
 /// The error for any answer but the wanted one.
 pub fn unwanted(answer: Message) -> anyhow::Error {
     match answer {
@@ -74,6 +79,7 @@ pub async fn apply(layout: &Layout, dialer: &mut Dialer, mut application: Applic
                 Rejection { reason: reason.clone() }.write(layout)?
             }
             (_, Some(dismissed)) if known.is_none() => Rejection { reason: dismissed.to_string() }.write(layout)?,
+            _ if application.is_for_new_identity => return Err(error.context(Unsettled)),
             // After a dismissal of the old identity, the token is still good for a new one.
             _ => return Err(error),
         },

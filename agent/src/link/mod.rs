@@ -188,14 +188,17 @@ impl Link {
             return Ok(Turn::Again);
         }
         if let Some(application) = Application::read(layout)? {
-            let is_for_new_identity = application.is_for_new_identity;
             match join::apply(layout, dialer, application, self.hostname()).await {
                 Ok(()) if Identity::read(layout)?.is_none() && Rejection::read(layout)?.is_some() => {
                     return Ok(Turn::Rejected);
                 }
                 Ok(()) => {}
                 // A token with dead addresses must not keep a member from the addresses that it knows.
-                Err(error) if !is_for_new_identity && !error.is::<Dismissed>() && Identity::read(layout)?.is_some() => {
+                Err(error)
+                    if !error.is::<join::Unsettled>()
+                        && !error.is::<Dismissed>()
+                        && Identity::read(layout)?.is_some() =>
+                {
                     tracing::warn!("cannot present the new token: {}", one_line(&format!("{error:#}")));
                 }
                 Err(error) => return Err(error),

@@ -229,7 +229,7 @@ pub enum RolloutCommand {
 pub enum TokenCommand {
     /// Print a new token
     Create {
-        /// The pool to join, which must have no provider
+        /// The pool to join, which must have no provider unless a node is replaced
         #[arg(long)]
         pool: Name,
         /// How long it is valid

@@ -75,7 +75,7 @@ impl Engine {
                 ));
             }
             Some(None) => return Err(Refusal::NotFound(format!("there is no pool {pool}; `muster pools` lists them"))),
-            Some(Some(found)) if found.size().is_some() => {
+            Some(Some(found)) if found.size().is_some() && !replace => {
                 return refuse(format!("pool {pool} gets its machines from its provider"));
             }
             Some(Some(_)) => {}
@@ -154,6 +154,14 @@ impl Engine {
         let admitted = match (self.world.seen.by_key.get(&key).and_then(|id| self.world.nodes.get(id)), token) {
             (Some(node), Some((_, Token { node: Some(other), .. }))) if other != node.id => {
                 Err(format!("this machine is node {} already", node.name))
+            }
+            (Some(node), Some((_, token)))
+                if token.node.is_some() && token.is_an_operators() && token.uses_left > 0 =>
+            {
+                Err(format!(
+                    "it is for a new key, and this machine has the old key of {}; add --new-identity",
+                    node.name
+                ))
             }
             // A renewal, or a join whose answer was lost.
             (Some(node), _) => Ok(node.id.clone()),

@@ -15,17 +15,30 @@ impl Engine {
     /// To be called with each new time, before anything else is. Says whether the clock has been set. `steady` is
     /// monotonic, and unlike [`Now::up`] never stands still.
     pub fn follow_clock(&mut self, steady: Duration, now: Now) -> bool {
-        let jump = match self.last_seen.replace((steady, now.wall)) {
-            Some((steady_before, wall_before)) => {
-                let passed = SignedDuration::try_from(steady.saturating_sub(steady_before)).unwrap_or_default();
-                now.wall.duration_since(wall_before).saturating_sub(passed)
-            }
-            // A later date may be the time that the coordinator was down. An earlier one cannot.
-            None => match self.world.events.last_key_value() {
-                Some((_, last)) if now.wall < last.at => now.wall.duration_since(last.at),
-                _ => SignedDuration::ZERO,
-            },
+        let Some((steady_before, wall_before)) = self.last_seen.replace((steady, now.wall)) else {
+            return self.check_clock_at_start(now);
         };
+        let passed = SignedDuration::try_from(steady.saturating_sub(steady_before)).unwrap_or_default();
+        self.shift_dates(now.wall.duration_since(wall_before).saturating_sub(passed), now)
+    }
+
+    /// To be called before the first event is recorded. A later date than the last event's may be the time that the
+    /// coordinator was down. An earlier one cannot.
+    pub(super) fn check_clock_at_start(&mut self, now: Now) -> bool {
+        let last = self.world.events.last_key_value().map(|(_, last)| last.at).filter(|last| now.wall < *last);
+        let Some(jump) = last.map(|last| now.wall.duration_since(last)) else { return false };
+        let was_set = self.shift_dates(jump, now);
+        // Nothing tells how much time has passed since that event. Muster's own tokens are good for one machine only.
+        if jump.as_secs().unsigned_abs() > clock::TOLERANCE
+            && !self.world.tokens.remove_where(|_, token| token.is_an_operators()).is_empty()
+        {
+            let message = "all join tokens are revoked, because the clock no longer tells which have expired";
+            self.world.record(now, EventKind::Token, None, None, message);
+        }
+        was_set
+    }
+
+    fn shift_dates(&mut self, jump: SignedDuration, now: Now) -> bool {
         let seconds = jump.as_secs();
         if seconds.unsigned_abs() <= clock::JUMP {
             return false;

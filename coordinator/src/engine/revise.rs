@@ -306,6 +306,7 @@ impl Engine {
 
     /// At each start, with the agent that lies beside the coordinator. Only a new build sets anything in motion.
     pub fn follow_own_build(&mut self, agent: Option<(Stamp, Blob)>, now: Now) {
+        self.check_clock_at_start(now);
         let (commit, author) = (self.commit.clone(), "muster".to_owned());
         self.world.record(now, EventKind::Coordinator, None, None, &format!("coordinator {} started", commit.short()));
         let build =

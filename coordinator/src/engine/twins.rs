@@ -20,14 +20,31 @@ const PLACE_KEPT: Duration = Duration::from_secs(600);
 /// A refused agent calls every 15 s at least. One that has not for this long is gone.
 const TWIN_GONE: Duration = Duration::from_secs(60);
 
-/// When the twin of each node last called.
-pub struct Calls(BTreeMap<NodeId, Duration>);
+/// The calls of each node's twin.
+pub struct Calls(BTreeMap<NodeId, Streak>);
+
+/// Calls with no long silence between them.
+#[derive(Clone, Copy, Default)]
+struct Streak {
+    first: Duration,
+    last: Duration,
+}
 
 impl Calls {
     pub fn of(world: &World) -> Self {
         let doubled = world.nodes.values().filter(|node| node.twin.is_some());
-        Self(doubled.map(|node| (node.id.clone(), Duration::ZERO)).collect())
+        Self(doubled.map(|node| (node.id.clone(), Streak::default())).collect())
     }
+
+    /// Since when the twin that calls now has been calling.
+    fn since(&self, id: &NodeId, now: Now) -> Duration {
+        self.0.get(id).filter(|streak| now.up < streak.last + TWIN_GONE).map_or(now.up, |streak| streak.first)
+    }
+}
+
+/// A twin's silence counts only while the node itself gets through.
+fn gone_at(world: &World, id: &NodeId, streak: &Streak) -> Option<Duration> {
+    Some(streak.last.max(world.seen.presence.get(id)?.connected_at) + TWIN_GONE)
 }
 
 enum Verdict {
@@ -42,10 +59,13 @@ enum Verdict {
     CallRoll,
 }
 
-fn judge(world: &World, node: &Node, greeting: &Greeting, from: IpAddr, arrived: Duration, now: Now) -> Verdict {
+fn judge(engine: &Engine, node: &Node, greeting: &Greeting, from: IpAddr, arrived: Duration, now: Now) -> Verdict {
+    let world = &engine.world;
     let known_twin = node.twin.clone().filter(|_| greeting.was_refused);
     let Some(presence) = world.seen.presence.get(&node.id) else {
-        let away = now.up.saturating_sub(world.seen.lost_at.get(&node.id).copied().unwrap_or_default());
+        // Time in which neither could call does not count against the node.
+        let lost_at = world.seen.lost_at.get(&node.id).copied().unwrap_or_default();
+        let away = now.up.saturating_sub(lost_at.max(engine.twins.since(&node.id, now)));
         return match known_twin {
             Some(twin) if away < PLACE_KEPT => Verdict::Refuse(twin),
             Some(_) => Verdict::Succeed,
@@ -92,7 +112,7 @@ impl Engine {
         };
         let (id, name, from) = (node.id.clone(), node.name.clone(), link.1.ip().to_canonical());
         let mut displaced = None;
-        match judge(&self.world, node, &greeting, from, arrived, now) {
+        match judge(self, node, &greeting, from, arrived, now) {
             Verdict::Admit => {}
             Verdict::Displace(ticket) => displaced = Some(ticket),
             Verdict::Reinstate(refused) => self.note_twin(&id, Twin { incumbent: from, refused }, now),
@@ -136,7 +156,8 @@ impl Engine {
     }
 
     fn note_twin(&mut self, id: &NodeId, twin: Twin, now: Now) {
-        self.twins.0.insert(id.clone(), now.up);
+        let streak = Streak { first: self.twins.since(id, now), last: now.up };
+        self.twins.0.insert(id.clone(), streak);
         let Some(name) = self.world.nodes.get(id).filter(|node| node.twin.is_none()).map(|node| node.name.clone())
         else {
             return;
@@ -150,7 +171,12 @@ impl Engine {
 
     /// Forgets the twins that have stopped calling, and says when to look again.
     pub(super) fn watch_twins(&mut self, now: Now) -> Option<Duration> {
-        let gone: Vec<_> = self.twins.0.extract_if(.., |_, called| *called + TWIN_GONE <= now.up).collect();
+        self.twins.0.retain(|id, _| self.world.nodes.contains_key(id));
+        let gone: Vec<_> = self
+            .twins
+            .0
+            .extract_if(.., |id, streak| gone_at(&self.world, id, streak).is_some_and(|at| at <= now.up))
+            .collect();
         for (id, _) in gone {
             if let Some(name) =
                 self.world.nodes.get(&id).filter(|node| node.twin.is_some()).map(|node| node.name.clone())
@@ -160,6 +186,6 @@ impl Engine {
                 self.update_node(&id, |node| node.twin = None);
             }
         }
-        self.twins.0.values().min().map(|called| *called + TWIN_GONE)
+        self.twins.0.iter().filter_map(|(id, streak)| gone_at(&self.world, id, streak)).min()
     }
 }

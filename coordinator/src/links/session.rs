@@ -121,7 +121,7 @@ async fn listen(
         let bulk = ((u64::MAX - receive.limit()) / BYTES_PER_EFFORT) as u32;
         receive.set_limit(u64::MAX);
         let effort = match &message {
-            Message::Facts(_) | Message::Exports(_) => STORED,
+            Message::Facts(_) | Message::Exports(_) | Message::Renewed(_) => STORED,
             _ => 1,
         };
         links.pace(peer, key, effort + bulk).await?;

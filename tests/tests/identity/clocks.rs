@@ -70,6 +70,18 @@ fn a_fleet_that_was_founded_in_1970_works_and_mends_when_the_clock_is_set() {
 }
 
 #[test]
+fn a_start_in_1970_makes_no_token_last_for_decades() {
+    let clock = Clock::ahead_by(to_1970());
+    let mut coordinator = coordinator();
+    let token = coordinator.join_token("edge", &[]);
+    coordinator.environment = clock.environment();
+    coordinator.restart();
+    clock.set(0);
+    Agent::new(coordinator.build()).run(&["install", "--join", &token]).fails(1).says("revoked");
+    assert_eq!(count_events(&coordinator, "the clock no longer tells which have expired"), 1);
+}
+
+#[test]
 fn a_pause_is_neither_cut_short_nor_prolonged_by_the_clock() {
     let clock = Clock::ahead_by(0);
     let coordinator = coordinator();

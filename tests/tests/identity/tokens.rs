@@ -1,7 +1,8 @@
+use muster_shared::token::JoinToken;
 use muster_tests::{Agent, Coordinator, wait_for};
 use serde_json::json;
 
-use crate::{coordinator, identity};
+use crate::{coordinator, deliver, identity};
 
 #[test]
 fn tokens_are_listed_without_their_secrets_and_can_be_revoked() {
@@ -52,4 +53,28 @@ fn a_reinstalled_machine_takes_its_old_place_and_the_old_key_is_shut_out() {
     wait_for("the old disk to let go", || old.read("/etc/motd").is_none());
     coordinator.wait_until_converged(2);
     assert_eq!((coordinator.node("shop").unwrap().id, new.log().matches("connected to").count()), (id, 1));
+}
+
+#[test]
+fn a_running_node_changes_its_key_only_when_it_is_told_to_and_can_reach_the_coordinator() {
+    let coordinator = coordinator();
+    let mut agent = Agent::join(&coordinator, "edge", "edge-1");
+    let before = identity(&agent);
+    agent.stop();
+    agent.forget_token();
+    let token = coordinator.join_token("edge", &["--name", "edge-1", "--replace"]);
+    agent.run(&["install", "--join", &token]).fails(1).says("add --new-identity");
+
+    let elsewhere = Coordinator::start();
+    let astray = JoinToken { addresses: vec![elsewhere.address().parse().unwrap()], ..token.parse().unwrap() };
+    agent.run(&["install", "--new-identity", "--timeout", "0s", "--join", &astray.reveal()]).fails(1);
+    agent.restart();
+    deliver(&coordinator, "still a member", &[&agent]);
+    assert_eq!(identity(&agent)["key"], before["key"]);
+
+    agent.stop();
+    agent.run(&["install", "--new-identity", "--join", &token]).ok();
+    agent.restart();
+    deliver(&coordinator, "with a new key", &[&agent]);
+    assert!(identity(&agent)["key"] != before["key"] && identity(&agent)["node"] == before["node"]);
 }

@@ -34,14 +34,14 @@ fn a_token_lasts_its_hour_wherever_the_clock_jumps_to() {
 }
 
 #[test]
-fn a_clock_that_is_set_back_while_the_coordinator_is_down_prolongs_no_token() {
+fn a_clock_that_is_set_back_while_the_coordinator_is_down_voids_its_tokens() {
     let mut sim = Sim::converged("[pools.web]", &[]);
     let secret = sim.token("web", |request| request.uses = 9);
     sim.skew = -30 * YEAR;
     sim.restart();
     sim.restart();
-    assert!(is_good(&mut sim, secret));
-    sim.advance(3600);
+    assert!(!is_good(&mut sim, secret));
+    sim.skew = 0;
     assert!(!is_good(&mut sim, secret));
     assert_eq!(sim.trail().matches("the coordinator's clock was set back by 30 years").count(), 1);
 }

@@ -199,6 +199,18 @@ fn a_running_agent_that_has_lost_its_identity_joins_again_as_the_same_node() {
 }
 
 #[test]
+fn the_key_of_a_claimed_machine_can_be_replaced_by_hand() {
+    let mut sim = rack(1, &["a"]);
+    let before = sim.node("lb-1").clone();
+    let secret = sim.token("lb", |request| (request.name, request.replace) = (Some(before.name.clone()), true));
+    let key = sim.join_with(secret, "lb-1", "x86_64").key;
+    sim.advance(3);
+    let after = sim.node("lb-1");
+    assert_eq!((&after.id, &after.claim, after.key), (&before.id, &before.claim, Some(key)));
+    assert_eq!(sim.standing("lb-1").reason, "");
+}
+
+#[test]
 fn a_machine_that_is_gone_for_good_is_tried_until_it_is_forgotten() {
     let mut sim = rack(2, &["a", "b"]);
     sim.apply(&fleet(1, &["a"]));

@@ -190,7 +190,9 @@ impl Sim {
         self.jobs.clear();
         self.lose_calls();
         self.puppets.iter_mut().for_each(|puppet| puppet.session = None);
-        self.act(|engine, now| engine.follow_own_build(Some(binary(commit, "x86_64")), now));
+        let now = self.now();
+        self.engine.follow_own_build(Some(binary(commit, "x86_64")), now);
+        self.act(|_, _| ());
     }
 
     pub fn restart(&mut self) {

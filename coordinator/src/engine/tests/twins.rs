@@ -148,6 +148,12 @@ fn a_copy_does_not_slip_in_while_the_node_or_the_coordinator_restarts_but_takes_
     assert!(!story.call(&mut copy, None).0);
     assert_eq!(story.call(&mut rebooted, None), (true, 0));
 
+    // Both are cut off for an hour, and the copy is the first to get through.
+    story.hang_up(&rebooted);
+    story.sim.advance(3600);
+    assert!(!story.call(&mut copy, None).0);
+    assert_eq!(story.call(&mut rebooted, None), (true, 0));
+
     story.hang_up(&rebooted);
     let gone_at = story.sim.clock;
     while !story.call(&mut copy, None).0 {
