@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use muster_shared::report::{Facts, Status};
-use muster_shared::wire::{Greeting, Message};
+use muster_shared::wire::{self, Greeting, Message};
 use muster_tests::{Build, Coordinator, Depth, ScriptedAgent, SimulatedFleet};
 use nix::unistd::Pid;
 
@@ -76,7 +76,12 @@ fn deaf_node(token: &str, greeting: &Greeting) -> impl Sized + use<> {
     session.send(&Message::Facts(Facts::default()));
     session.send(&Message::Status(Status::default()));
     session.desired();
-    (agent, session)
+    let fetch = agent.finish(async {
+        let (mut send, receive) = agent.connection.open().await.unwrap();
+        wire::open(&mut send, &Message::Fetch((greeting.binary, 0))).await.unwrap();
+        (send, receive)
+    });
+    (agent, session, fetch)
 }
 
 /// How long each `apply` took, and how much CPU time the coordinator used for it.
