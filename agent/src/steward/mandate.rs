@@ -77,7 +77,9 @@ impl Mandate {
             return if next == *held { Admission::Repeat } else { Admission::Restamped(next) };
         }
 
-        let is_new = held.header.revision != next.header.revision || held.header.digest == next.header.digest;
+        // A restored coordinator uses revision numbers again.
+        let origin = |state: &Self| (state.node.clone(), state.header.generation.epoch, state.header.revision);
+        let is_new = origin(held) != origin(&next) || held.header.digest == next.header.digest;
         let confirmed = held.confirmed.as_ref().unwrap_or(&held.resources);
         next.unconfirmed.extend(held.unconfirmed.iter().cloned());
         for resource in confirmed.0.iter() {

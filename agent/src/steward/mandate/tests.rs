@@ -48,6 +48,9 @@ fn only_a_new_revision_is_put_on_trial() {
     let held = confirmed(&state(1, 1, "a", true));
     assert_eq!(after(Some(&held), &state(2, 1, "b", true)).stage(), None);
     assert_eq!(after(Some(&held), &state(2, 2, "b", true)).stage(), Some(Stage::Trying));
+    let mut after_a_restore = state(2, 1, "b", true);
+    after_a_restore.header.generation.epoch = 2;
+    assert_eq!(after(Some(&held), &after_a_restore).stage(), Some(Stage::Trying));
 }
 
 #[test]
