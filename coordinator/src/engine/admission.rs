@@ -289,7 +289,7 @@ impl Engine {
         // A machine that Muster only watched is left as it is found.
         let keep_files = keep_files || self.outputs.get(id).is_some_and(|output| !output.enforce);
         if let Some(key) = key {
-            self.world.tombstones.insert(key.to_string(), Tombstone { keep_files });
+            self.world.tombstones.insert(key.to_string(), Tombstone { node: Some(id.clone()), keep_files });
         }
         if let Some(presence) = self.world.seen.presence.get(id) {
             self.effects.push(Effect::End { session: presence.session, dismissal: Some(Dismissal { keep_files }) });

@@ -13,7 +13,7 @@ use crate::plan::claims::{self, Step};
 use crate::plan::recovery;
 use crate::providers::ssh::{AgentState, HostKeys, Inspection, Marker, SshError};
 use crate::store::vault::Sealed;
-use crate::world::{Author, Claim, DrainCause, EventKind, Finding, Node, Now, Token};
+use crate::world::{Author, DrainCause, EventKind, Finding, Node, Now, Token};
 
 const INSTALL_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
@@ -256,39 +256,6 @@ impl Engine {
         self.note(&machine, finding, now);
     }
 
-    /// A coordinator with no nodes that meets its own fleet's name under another CA has probably lost its state. The
-    /// spare machines would make a second fleet, with the same names and VIPs.
-    fn heed_namesake(&mut self, machine: &MachineId, marker: Option<&Marker>) {
-        let name = self.world.fleet().filter(|_| self.world.is_newborn()).map(|fleet| &fleet.name);
-        if !marker.is_some_and(|marker| marker.ca != self.ca && Some(&marker.fleet) == name) {
-            self.world.seen.omens.namesake_fleet_on.take_if(|earlier| earlier == machine);
-            return;
-        }
-        self.world.seen.omens.namesake_fleet_on = Some(machine.clone());
-        let trouble = recovery::mistaken_start(&self.world).map(Finding::Trouble);
-        let visits = self.world.seen.visits.values_mut();
-        visits
-            .filter(|visit| matches!(visit.finding, Some(Finding::Free { .. })))
-            .for_each(|visit| visit.finding = trouble.clone());
-    }
-
-    /// Ties a node that joined after a backup to the machine that carries its marker.
-    fn restore_claim(&mut self, access: &Access, inspection: &Inspection, now: Now) {
-        let (machine, ours) = (access.machine(), inspection.marker.as_ref().filter(|marker| marker.ca == self.ca));
-        let node = ours.and_then(|marker| self.world.nodes.get(&marker.node));
-        let Some(node) = node.filter(|node| node.claim.is_none() && node.hosting.is_none()).cloned() else { return };
-        let rack = self.world.fleet().and_then(|fleet| fleet.pools.get(&node.pool)?.rack.as_ref());
-        let Some(listed) = rack.and_then(|rack| rack.machines.iter().find(|listed| listed.access.machine() == machine))
-        else {
-            return;
-        };
-        let claim =
-            Claim { access: access.clone(), zone: listed.zone.clone(), arch: inspection.arch.clone(), installed: true };
-        let message = format!("machine {machine} was claimed for it after the backup");
-        self.world.record(now, EventKind::Membership, None, Some(&node.name), &message);
-        self.update_node(&node.id, |node| node.claim = Some(claim));
-    }
-
     fn interpret(&self, machine: &MachineId, inspection: Inspection) -> Option<Finding> {
         let Inspection { marker, has_identity, agent, arch, hostname, .. } = inspection;
         let claimant = self
@@ -316,6 +283,10 @@ impl Engine {
                 }
             }
             (_, Some(node)) if self.world.seen.presence.contains_key(&node.id) => None,
+            (None, Some(node)) if self.world.is_unheard(&node.id) => trouble(
+                "it has no marker, so it was released or wiped; once its node is removed, an apply may claim it anew"
+                    .into(),
+            ),
             (_, Some(_)) => match agent {
                 AgentState::Running if has_identity => {
                     trouble("its agent runs but does not connect; `muster-agent status` there says why".into())

@@ -7,6 +7,7 @@ use muster_shared::names::NodeId;
 
 use super::{Effect, Engine, Refusal};
 use crate::plan::claims::{Availability, Survey};
+use crate::plan::recovery;
 use crate::plan::upkeep::{self, Step, drain};
 use crate::world::{Author, Drain, DrainCause, EventKind, Node, Now, Reboot, RebootStep, Replacement, Upkeep};
 
@@ -139,6 +140,9 @@ impl Engine {
 
     pub fn drain(&mut self, typed: &str, author: &Author, now: Now) -> Result<NodeId, Refusal> {
         let id = self.staying(typed)?.id.clone();
+        if let Some(why) = recovery::undrainable(&self.world, self.staying(typed)?) {
+            return Err(Refusal::Conflict(why));
+        }
         self.drain_for(&id, DrainCause::Operator, Some(author), now);
         Ok(id)
     }
@@ -162,10 +166,12 @@ impl Engine {
         for node in
             ids.iter().filter_map(|id| self.world.nodes.get(id)).filter(|node| node.upkeep.reboot_step().is_none())
         {
+            let undrainable = recovery::undrainable(&self.world, node);
             let why = match (self.world.seen.presence.get(&node.id), &node.facts) {
                 _ if self.world.control.frozen_by.is_some() => "the fleet is frozen",
                 _ if !node.approved => "it is not approved",
                 _ if node.leaving => "it is leaving its pool",
+                _ if let Some(why) = &undrainable => why.as_str(),
                 (Some(_), Some(facts)) if facts.confined => "its agent is confined, and touches no system service",
                 (Some(presence), Some(_)) if presence.is_paused() => "it is paused on the node",
                 (Some(_), Some(_)) => continue,

@@ -81,7 +81,15 @@ impl<'a> Survey<'a> {
     /// How many more machines the pool needs.
     pub fn lack(&self, rack: &Rack) -> usize {
         let claimed = |machine: &&Machine| matches!(self.availability(&machine.access.machine()), Availability::Claimed(node) if node.counts());
-        rack.size.saturating_sub(rack.machines.iter().filter(claimed).count())
+        rack.size.saturating_sub(rack.machines.iter().filter(claimed).count() + self.untied(rack))
+    }
+
+    /// How many of the pool's nodes were claimed after a backup, on machines that SSH has not found again yet.
+    fn untied(&self, rack: &Rack) -> usize {
+        let Some(fleet) = self.world.fleet().filter(|_| self.world.recovery.since.is_some()) else { return 0 };
+        let pools = fleet.racks().filter(|(_, other)| std::ptr::eq(*other, rack));
+        let nodes = pools.flat_map(|(pool, _)| self.world.nodes_in(fleet, pool));
+        nodes.filter(|node| node.claim.is_none() && node.counts()).count()
     }
 
     /// The first machines that are free or may turn out to be, as many as the pool lacks.
@@ -120,7 +128,8 @@ pub fn much_is_disconnected(world: &World) -> bool {
 pub fn decide(world: &World, now: Now) -> Steps {
     let mut steps = Steps::default();
     for node in world.nodes.values().filter(|node| node.leaving) {
-        match leaving::decide(world, node, now) {
+        let held = super::recovery::undrainable(world, node).map(Leave::Later);
+        match held.unwrap_or_else(|| leaving::decide(world, node, now)) {
             Leave::Drain => steps.now.push(Step::Drain(node.id.clone())),
             Leave::Now => steps.now.push(Step::Dismiss(node.id.clone())),
             Leave::Later(why) => {
@@ -219,8 +228,8 @@ impl Steps {
         let mut reinstalls = claimed()
             .filter(|(_, claim)| claim.installed && visit(&claim.access).is_some_and(|visit| visit.underway))
             .count();
-        // The machine of a node that only a backup knows may have been released, and given other work.
-        for (node, claim) in claimed().filter(|(node, _)| !world.is_unheard(&node.id)) {
+        // The machine of a node that only a backup knows may have been released, so it is looked at first.
+        for (node, claim) in claimed().filter(|(node, claim)| claim.installed || !world.is_unheard(&node.id)) {
             let visit = visit(&claim.access);
             if !claim.installed {
                 self.when_due(visit, now, || Step::Install(node.id.clone()));

@@ -5,6 +5,7 @@ use muster_shared::text;
 use super::change;
 use super::render::Rendered;
 use super::standing::Stage;
+use super::upkeep::drain;
 use super::wait::Wait;
 use crate::world::{Doubt, Node, Withheld, World};
 
@@ -23,6 +24,15 @@ pub fn wait(world: &World) -> Option<Wait> {
     Some(Wait::Node { node: world.nodes.get(id)?.name.clone(), activity }).filter(|_| world.transit.wave.is_none())
 }
 
+/// Why traffic cannot be kept from a node: it, or a balancer before it, is sent no state.
+pub fn undrainable(world: &World, node: &Node) -> Option<String> {
+    let is_deaf = |other: &Node| world.withheld.contains_key(&other.id) && world.seen.presence.contains_key(&other.id);
+    let balancers = if world.withheld.is_empty() { Vec::new() } else { drain::routes_to(world, node) };
+    let balancers = balancers.into_iter().map(|route| route.balancer).filter(|balancer| !balancer.leaving);
+    let deaf = Some(node).filter(|node| !node.leaving).into_iter().chain(balancers).find(|other| is_deaf(other))?;
+    Some(format!("{} is ahead of the backup, and hears of no drain until an apply has taken it on", deaf.name))
+}
+
 /// How a withheld node stands, unless the usual account says it.
 pub fn standing(world: &World, node: &Node) -> Option<(Stage, String)> {
     let (withheld, name) = (world.withheld.get(&node.id)?, &node.name);
@@ -38,7 +48,9 @@ pub fn standing(world: &World, node: &Node) -> Option<(Stage, String)> {
         let reason = format!(
             "not heard from since the restore; if it was removed since the backup, `muster node remove {name}`"
         );
-        return node.absence.as_ref().map(|_| (Stage::Offline, reason));
+        let trouble = node.claim.as_ref().and_then(|claim| world.seen.visits.get(&claim.access.machine())?.trouble());
+        let over_ssh = trouble.map_or(String::new(), |why| format!("; over SSH: {why}"));
+        return node.absence.as_ref().map(|_| (Stage::Offline, reason + &over_ssh));
     };
     if !node.is_managed() || world.is_taken_on(withheld) || !world.seen.presence.contains_key(&node.id) {
         return None;

@@ -17,8 +17,12 @@ pub fn reshape(world: &World, fleet: &Fleet) -> Result<BTreeMap<NodeId, Node>, S
         fleet.pools.iter().filter_map(|(name, pool)| Some((pool.renamed_from.as_ref()?, name))).collect();
     let machines = fleet.racks().flat_map(|(pool, rack)| rack.machines.iter().map(move |machine| (machine, pool)));
     let machines: HashMap<_, _> = machines.map(|(machine, pool)| (machine.access.machine(), (machine, pool))).collect();
+    // A node that joined after a backup may know its pool by the very name that this file brings in.
+    let is_early = |node: &Node| {
+        world.withheld.contains_key(&node.id) && world.fleet().is_some_and(|old| !old.pools.contains_key(&node.pool))
+    };
     let occupied: std::collections::HashSet<_> =
-        nodes.values().filter(|node| !world.is_undecided(node)).map(|node| &node.pool).collect();
+        nodes.values().filter(|node| !world.is_undecided(node) && !is_early(node)).map(|node| &node.pool).collect();
 
     for node in reshaped.values_mut() {
         // A former name is back when an earlier revision is.

@@ -102,6 +102,9 @@ pub struct Addresses {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tombstone {
+    /// The node that the key was removed as.
+    #[serde(default)]
+    pub node: Option<NodeId>,
     pub keep_files: bool,
 }
 

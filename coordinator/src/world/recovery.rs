@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
+use muster_shared::desired::Generation;
 use muster_shared::durable::Stored;
 use muster_shared::names::{Hostname, NodeId};
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,8 @@ pub struct Omens {
     /// The nodes that have called.
     pub called: HashSet<NodeId>,
     pub has_applied: bool,
+    /// One node has said that the records are old. With the first generation that they had not given.
+    pub awaits_witness: Option<Generation>,
     /// Where agents have called from that trust another CA. Anybody can pass for one.
     pub distrusted_by: BTreeSet<IpAddr>,
     /// A machine whose marker has this fleet's name, and another CA.

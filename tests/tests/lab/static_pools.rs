@@ -48,6 +48,54 @@ fn machines(coordinator: &Coordinator, options: &[&str]) -> Vec<String> {
 }
 
 #[test]
+fn an_empty_coordinator_leaves_the_rack_alone_and_a_restored_one_finds_a_later_claim() {
+    let lab = Lab::start(2);
+    let (mut coordinator, [first, second]) =
+        (lab.coordinator(&Build::current()), [1, 2].map(|number| lab.host(number)));
+    let [one, two] = [1, 2].map(|size| fleet("", size, "'10.77.0.11', '10.77.0.12'"));
+    coordinator.apply(&one);
+    coordinator.run(&["backup", "one"]).ok();
+    first
+        .run("muster-agent doctor")
+        .fails(0)
+        .says("its service starts at boot")
+        .says("all that its desired state needs");
+    let empty = |coordinator: &mut Coordinator| {
+        coordinator.stop();
+        let mut clear = std::process::Command::new("find");
+        muster_tests::run(clear.arg(coordinator.state_dir()).args(["-mindepth", "1", "-delete"])).ok();
+    };
+
+    empty(&mut coordinator);
+    let before = (marker(first), first.read(IDENTITY), second.footprint());
+    coordinator.restart();
+    coordinator.try_apply(&one, &["--allow-destroy"]).fails(1).says("wrong state directory");
+    first
+        .run("systemctl disable muster-agent; muster-agent doctor")
+        .fails(1)
+        .says("not start at boot")
+        .says("another CA");
+    assert_eq!((marker(first), first.read(IDENTITY), second.footprint()), before);
+
+    // Root restores, and the coordinator is not root.
+    let restore = |coordinator: &mut Coordinator, nodes: usize| {
+        empty(coordinator);
+        coordinator.run(&["restore", "one"]).ok();
+        coordinator.restart();
+        wait_for("the nodes to call", || coordinator.nodes().iter().filter(|node| node.online).count() == nodes);
+    };
+    restore(&mut coordinator, 1);
+    coordinator.apply(&two);
+    let started = second.property(AGENT, "InvocationID");
+    restore(&mut coordinator, 2);
+    wait_for("the claim to be found", || machines(&coordinator, &["--claimed"]).len() == 2);
+    coordinator.run(&["node", "approve", "lb-2"]).ok();
+    coordinator.apply(&two);
+    assert_claimed_as(second, &coordinator.wait_until_converged(2)[1]);
+    assert_eq!(second.property(AGENT, "InvocationID"), started);
+}
+
+#[test]
 fn only_free_machines_are_claimed_and_each_other_has_its_reason() {
     let lab = Lab::start(3);
     let coordinator = lab.coordinator(&Build::current());

@@ -8,7 +8,7 @@ use muster_shared::wire::{Greeting, Place};
 
 use crate::engine::Engine;
 use crate::fleet::{Pattern, Slots};
-use crate::world::{Doubt, EventKind, Holding, Naming, Node, Now, Withheld};
+use crate::world::{Control, Doubt, EventKind, Holding, Naming, Node, Now, Withheld};
 
 /// Time for every agent that is running to call, even if the fleet file was applied at once.
 const ROLL_CALL: SignedDuration = SignedDuration::from_mins(2);
@@ -31,8 +31,12 @@ impl Engine {
         };
         self.tend_recovery(now);
         let known = self.world.seen.by_key.get(&key).cloned();
-        let stranger = greeting.known_as.as_ref().filter(|_| {
-            known.is_none() && self.world.fleet().is_some() && !self.world.tombstones.contains_key(&key.to_string())
+        let stranger = greeting.known_as.as_ref().filter(|place| {
+            // A machine that was removed before a backup may have joined again since, with the same key.
+            let is_removed = self.world.tombstones.get(&key.to_string()).is_some_and(|tombstone| {
+                self.world.recovery.since.is_none() || tombstone.node.as_ref().is_none_or(|node| *node == place.node)
+            });
+            known.is_none() && self.world.fleet().is_some() && !is_removed
         });
         let Some(id) = known.clone().or(stranger.map(|place| place.node.clone())) else { return };
         let record = self.world.nodes.get(&id);
@@ -50,7 +54,17 @@ impl Engine {
             is_first_call && !self.world.seen.omens.has_applied && self.world.recovery.standstill.is_none();
         if is_from_the_future && may_stop_the_fleet {
             let cause = format!("the coordinator runs on an old copy of its state, as node {id} shows");
+            let Control { epoch, starts, .. } = *self.world.control;
+            self.world.seen.omens.awaits_witness = Some(Generation { epoch, counter: starts << 32 });
             self.begin_recovery(cause, now);
+            if self.world.nodes.keys().all(|other| *other == id) {
+                self.call_off_intents(now);
+            }
+        } else if let Some(first_unissued) = self.world.seen.omens.awaits_witness.filter(|_| is_first_call) {
+            let latest = self.world.latest().map(|(latest, _)| latest.number);
+            if stranger.is_some() || said.generation >= Some(first_unissued) || said.holding.revision > latest {
+                self.call_off_intents(now);
+            }
         }
         if stranger.is_some_and(|place| !self.take_back(place, key, said.holding, now)) {
             return;
@@ -102,6 +116,7 @@ impl Engine {
             },
         };
         self.world.record(now, EventKind::Membership, None, Some(&node.name), message);
+        self.world.tombstones.remove(&key.to_string());
         let claim = node.claim.clone().map(|claim| crate::world::Claim { installed: true, ..claim });
         self.replace_node(id, Some(Node { key: Some(key), claim, ..node }));
         self.world.withheld.insert(id.clone(), Withheld { holding: Some(holding), doubt, taken_on_by: None });
@@ -155,18 +170,21 @@ impl Engine {
 
     /// The index that a name was made from, if that can be told and it is free.
     fn index_for(&self, pool: &Name, name: &str) -> u32 {
-        let pattern = self.world.fleet().and_then(|fleet| fleet.pools.get(pool)?.hostname.clone());
-        let pattern = pattern.unwrap_or_else(Pattern::fallback);
+        let settings = self.world.fleet().and_then(|fleet| fleet.pools.get(pool));
+        let pattern = settings.map(|settings| settings.hostname.clone().unwrap_or_else(Pattern::fallback));
         let others =
             || self.world.seen.by_pool.get(pool).into_iter().flatten().filter_map(|id| self.world.nodes.get(id));
-        let numbers = name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+        let numbers = name.rsplit(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
         let mut fitting = numbers.filter(|&index| {
             let slots = Slots { pool: pool.as_str(), zone: "", index, serial: 0 };
-            (1..1 << 20).contains(&index) && pattern.expand(slots).is_ok_and(|made| made.as_str() == name)
+            let fits = |pattern: &Pattern| pattern.expand(slots).is_ok_and(|made| made.as_str() == name);
+            (1..1 << 20).contains(&index) && pattern.as_ref().is_none_or(fits)
         });
-        fitting
-            .find(|index| others().all(|node| node.index != *index))
-            .unwrap_or_else(|| self.register.free_index(pool))
+        fitting.find(|index| others().all(|node| node.index != *index)).unwrap_or_else(|| match settings {
+            Some(_) => self.register.free_index(pool),
+            // It may be any of the known pools, under a new name.
+            None => self.world.nodes.values().map(|node| node.index).max().unwrap_or(0) + 1,
+        })
     }
 
     pub(super) fn give_names_back(&mut self, now: Now) {

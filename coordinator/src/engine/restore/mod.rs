@@ -5,6 +5,7 @@
 //! coordinator begins nothing by itself. An apply ends that, and lets its waves take the withheld nodes on.
 
 mod callers;
+mod machines;
 mod withheld;
 
 use std::net::IpAddr;
@@ -22,6 +23,7 @@ impl Engine {
     pub(super) fn tend_recovery(&mut self, now: Now) {
         if self.world.recovery.is_untouched {
             self.begin_recovery(self.world.recovery.standstill.clone().unwrap_or_default(), now);
+            self.call_off_intents(now);
         }
         self.give_names_back(now);
     }
@@ -35,7 +37,6 @@ impl Engine {
             (recovery.since, recovery.standstill, recovery.is_untouched) = (Some(now.wall), Some(cause), false);
         });
         for id in self.world.nodes.keys().cloned().collect::<Vec<_>>() {
-            self.call_off_work(&id, now);
             let presence = self.world.seen.presence.get(&id);
             if presence.is_none_or(|presence| presence.expected.is_none()) {
                 let holding =
@@ -47,6 +48,15 @@ impl Engine {
             }
         }
         self.world.transit.update(|transit| *transit = Transit::default());
+        self.review_machines();
+    }
+
+    /// This cannot be undone, and so takes more than one node's word.
+    fn call_off_intents(&mut self, now: Now) {
+        self.world.seen.omens.awaits_witness = None;
+        for id in self.world.nodes.keys().cloned().collect::<Vec<_>>() {
+            self.call_off_work(&id, now);
+        }
         // Each may have been used up or revoked.
         self.world.tokens.remove_where(|_, _| true);
         self.call_off_removals(now);
@@ -133,7 +143,8 @@ impl Engine {
 
     /// The plan of the apply that made this revision has named the withheld nodes that have called.
     pub(super) fn take_on(&mut self, revision: u64, now: Now) {
-        (self.world.seen.omens.has_applied, self.world.seen.omens.namesake_fleet_on) = (true, None);
+        let omens = &mut self.world.seen.omens;
+        (omens.has_applied, omens.awaits_witness, omens.namesake_fleet_on) = (true, None, None);
         if self.world.recovery.standstill.is_some() {
             self.world.recovery.update(|recovery| recovery.standstill = None);
             self.world.record(now, EventKind::Coordinator, None, None, "the coordinator acts by itself again");

@@ -127,6 +127,8 @@ struct Rack {
     /// Each installation and release.
     changes: Vec<String>,
     down: Vec<&'static str>,
+    /// Their agents do not run.
+    dead: Vec<&'static str>,
 }
 
 impl Rack {
@@ -149,14 +151,21 @@ impl Rack {
                 host_keys: HostKeys { machine: Some(host.to_owned()), jump: None },
                 marker: self.markers.get(host).cloned(),
                 has_identity: self.markers.contains_key(host),
-                agent: if self.markers.contains_key(host) { AgentState::Running } else { AgentState::Missing },
+                agent: if self.markers.contains_key(host) && !self.dead.contains(&host) {
+                    AgentState::Running
+                } else {
+                    AgentState::Missing
+                },
                 arch: "x86_64".parse().unwrap(),
                 hostname: "debian".into(),
             })),
             Errand::Install { marker, secret, .. } => {
                 self.changes.push(format!("install {host}"));
                 self.markers.insert(host.to_owned(), marker.clone());
-                sim.join_with(secret, "debian", "x86_64");
+                match sim.puppets.iter_mut().find(|puppet| puppet.id == marker.node) {
+                    Some(puppet) => puppet.powered = true,
+                    None => _ = sim.join_with(secret, "debian", "x86_64"),
+                }
                 JobResult::Installed(marker.node, Ok(()))
             }
             Errand::Release { .. } => {
@@ -216,6 +225,26 @@ fn a_machine_that_was_released_since_is_not_reinstalled_and_one_claimed_again_is
     rack.serve(&mut sim, 600);
     assert_eq!(rack.changes, [""; 0]);
     assert!(sim.standing("lb-4").reason.contains("`muster node remove lb-4`"));
+}
+
+#[test]
+fn no_spare_is_claimed_for_a_node_whose_machine_ssh_cannot_find_and_a_dead_agent_is_put_back() {
+    let (mut sim, mut rack) = (Sim::new(), Rack::default());
+    sim.apply(&racked(1));
+    rack.serve(&mut sim, 40);
+    let backup = sim.backup();
+    sim.apply(&racked(2));
+    rack.serve(&mut sim, 40);
+    (rack.changes, rack.down, rack.dead) = (Vec::new(), vec!["b"], vec!["a"]);
+    sim.puppet("lb-1").powered = false;
+
+    sim.restore(&backup);
+    rack.serve(&mut sim, 100);
+    sim.approve("lb-2");
+    assert_eq!(rack.changes, [""; 0]);
+    sim.apply(&racked(2));
+    rack.serve(&mut sim, 300);
+    assert_eq!(rack.changes, ["install a"]);
 }
 
 #[test]

@@ -344,3 +344,85 @@ fn the_doctor_names_the_nodes_of_each_kind_of_trouble_and_an_architecture_with_n
         assert!(checkup.to_string().lines().any(|found| found == line), "no {line:?} in\n{checkup}");
     }
 }
+
+#[test]
+fn a_pool_that_was_renamed_since_takes_in_a_node_that_knows_only_its_new_name() {
+    let mut sim = Sim::converged("[pools.old]\n", &[("old", 2)]);
+    let backup = sim.backup();
+    let renamed = "[pools.new]\nrenamed_from = 'old'\n";
+    sim.roll_out(renamed);
+    sim.join("new", "x86_64");
+    sim.advance(5);
+    sim.restore(&backup);
+    sim.advance(5);
+    sim.approve("new-3");
+    sim.roll_out(renamed);
+    assert_eq!((sim.stages(), sim.node("new-3").index), (vec![Stage::Converged; 3], 3));
+}
+
+#[test]
+fn a_key_that_was_removed_before_the_backup_is_dismissed_unless_it_has_joined_again_since() {
+    let mut sim = Sim::converged(&app("old"), &[("web", 2)]);
+    sim.puppets.iter_mut().for_each(|puppet| puppet.powered = false);
+    sim.advance(2);
+    for name in ["web-1", "web-2"] {
+        sim.act(|engine, now| engine.remove(name, false, &author(), now)).unwrap();
+    }
+    let backup = sim.backup();
+    let (key, token) = (sim.puppets[0].key, sim.token("web", |_| {}));
+    let Admission::Admitted(id) = sim.act(|engine, now| engine.join(key, Some(token), "", now)) else { panic!() };
+    (sim.puppets[0].id, sim.puppets[0].powered) = (id, true);
+    sim.advance(5);
+
+    sim.restore(&backup);
+    sim.puppets[1].powered = true;
+    sim.advance(5);
+    assert_eq!((sim.puppets[0].dismissed, sim.stages()), (None, vec![Stage::Unapproved]));
+    assert!(sim.puppets[1].dismissed.is_some());
+}
+
+#[test]
+fn it_takes_two_nodes_to_call_off_what_a_state_directory_has_pending() {
+    let mut sim = Sim::converged(&app("old"), &[("web", 3)]);
+    let token = sim.token("web", |_| {}).hash();
+    let snapshot = sim.backup();
+    sim.roll_out(&app("new"));
+    sim.puppets[1..].iter_mut().for_each(|puppet| puppet.powered = false);
+    sim.put_back(&snapshot);
+    sim.advance(5);
+    sim.puppets[0].session = None;
+    sim.advance(5);
+    assert!(sim.engine.world.stands_still() && sim.engine.world.tokens.contains_key(&token));
+    sim.puppets[1].powered = true;
+    sim.advance(5);
+    assert!(sim.engine.world.tokens.is_empty());
+}
+
+#[test]
+fn no_backend_is_drained_or_let_go_while_its_balancers_are_ahead() {
+    let shop = |text: &str, backends: &str| {
+        let vip =
+            "[pools.lb]\n[vips.front]\npool = 'lb'\naddress = '10.0.0.100/24'\n[vips.front.services.web]\nport = 80";
+        format!("{}{vip}\nbackends = {{ pools = [{backends}], port = 8080 }}\n", app(text))
+    };
+    let mut sim =
+        Sim::converged(&(shop("old", "'web', 'spare'") + "[pools.spare]\n"), &[("lb", 2), ("web", 1), ("spare", 1)]);
+    let backup = sim.backup();
+    sim.roll_out(&(shop("new", "'web', 'spare'") + "[pools.spare]\n"));
+    sim.restore(&backup);
+    sim.advance(10);
+    let id = sim.node("lb-1").id.clone();
+    let drained = sim.act(|engine, now| engine.drain("lb-1", &author(), now).map(drop));
+    for refused in [drained, sim.act(|engine, now| engine.reboot(&[id], &author(), now))] {
+        assert!(refused.unwrap_err().to_string().contains("lb-1 is ahead"));
+    }
+
+    let proposal = sim.proposal(&shop("newer", "'web'"));
+    sim.submit(proposal, None, false, true).unwrap();
+    sim.act(|engine, now| engine.pause(&author(), now)).unwrap();
+    sim.advance(600);
+    assert!(sim.standing("spare-1").reason.contains("hears of no drain"), "{:?}", sim.standing("spare-1"));
+    sim.act(|engine, now| engine.resume(&author(), now)).unwrap();
+    sim.until("it to leave", |sim| sim.puppets[3].dismissed.is_some());
+    assert_eq!(sim.apps()[..2], ["newer"; 2]);
+}
