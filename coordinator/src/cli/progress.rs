@@ -32,20 +32,18 @@ pub async fn wait(client: &Client, revision: u64, manner: &Manner, quiet: bool) 
         client.send(request.query(&[("after", after)]).query(&[("all", all)])).await
     };
     let mut display = Display::new(quiet);
-    let mut version = None;
+    // Only the answer that ends the wait needs to name every node that has trouble.
+    let (mut version, mut all) = (None, false);
     let progress = loop {
-        match timeout_at(deadline, ask(version, false)).await {
+        match timeout_at(deadline, ask(version, all)).await {
             Err(_) => break tokio::time::timeout(Duration::from_secs(10), ask(None, true)).await??,
             Ok(Ok(progress)) => match waiting_for(&progress, manner.wait) {
                 Some(reason) => {
                     display.show(&progress, &reason);
-                    version = Some(progress.version);
+                    (version, all) = (Some(progress.version), false);
                 }
-                None if progress.attention.is_empty() => break progress,
-                None => match ask(None, true).await? {
-                    whole if waiting_for(&whole, manner.wait).is_none() => break whole,
-                    _ => version = None,
-                },
+                None if all || progress.attention.is_empty() => break progress,
+                None => (version, all) = (None, true),
             },
             // The rollout survives a restart of the coordinator, and so does this wait.
             Ok(Err(error)) if error.is::<Unreachable>() && Instant::now() < deadline => {
