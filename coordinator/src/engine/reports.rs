@@ -223,9 +223,10 @@ impl Engine {
             Report::Exports(set) => self.take_exports(id, set, now),
             Report::Facts(facts) => {
                 let listed = node.claim.as_ref().and_then(|claim| claim.access.host.parse::<IpAddr>().ok());
-                let known =
-                    [listed, node.addresses.private, node.addresses.public, Some(presence.remote.ip().to_canonical())];
-                let addresses = Addresses::choose(&facts, &known.into_iter().flatten().collect::<Vec<_>>());
+                let known = [listed, node.addresses.private, node.addresses.public].into_iter().flatten();
+                let known: Vec<_> =
+                    known.chain(Addresses::of_link(&facts, presence.remote.ip().to_canonical())).collect();
+                let addresses = Addresses::choose(&facts, &known);
                 // A machine that is between two leases has not stopped having an address.
                 let addresses = if addresses.main().is_some() { addresses } else { node.addresses };
                 let is_first = node.facts.is_none() && node.hosting.is_some();

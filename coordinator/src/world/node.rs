@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use muster_shared::blob::Hash;
 use muster_shared::identity::PublicKey;
 use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
-use muster_shared::report::Facts;
+use muster_shared::report::{Address, Facts};
 use muster_shared::wire::Credential;
 use serde::{Deserialize, Serialize};
 
@@ -162,6 +162,14 @@ impl Addresses {
         Self::first_of_each(&addresses)
     }
 
+    /// The address that a node's link comes from. Which family that has is chance, so IPv4 beside it goes first.
+    pub fn of_link(facts: &Facts, remote: IpAddr) -> impl Iterator<Item = IpAddr> {
+        let own = facts.addresses.iter().find(|own| own.ip == remote && remote.is_ipv6());
+        let is_beside =
+            move |other: &&Address| other.ip.is_ipv4() && own.is_some_and(|own| own.interface == other.interface);
+        facts.addresses.iter().filter(is_beside).map(|other| other.ip).chain([remote])
+    }
+
     pub fn first_of_each(addresses: &[IpAddr]) -> Self {
         let first = |private| addresses.iter().copied().find(|ip| is_private(ip) == private);
         Self { private: first(true), public: first(false) }
@@ -178,8 +186,6 @@ fn is_private(ip: &IpAddr) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use muster_shared::report::Address;
-
     use super::*;
 
     #[test]
@@ -199,5 +205,8 @@ mod tests {
         let chosen = Addresses::choose(&facts, &[]);
         assert_eq!((chosen.private, chosen.public), (Some(ip("10.0.0.2")), Some(ip("192.0.2.7"))));
         assert_eq!(Addresses::choose(&facts, &[ip("10.9.9.9"), ip("10.0.0.7")]).main(), Some(ip("10.0.0.7")));
+        let of_link = |remote| Addresses::of_link(&facts, ip(remote)).collect::<Vec<_>>();
+        assert_eq!(Addresses::choose(&facts, &of_link("2001:db8::7")).public, Some(ip("192.0.2.7")));
+        assert_eq!(of_link("10.0.0.7"), [ip("10.0.0.7")]);
     }
 }
