@@ -34,6 +34,10 @@ use crate::world::Author;
 
 /// Names the person behind `sudo`. It is believed only from root, who could name anybody anyway.
 pub const SUDO_USER_HEADER: &str = "muster-sudo-user";
+/// Carries the command line's [`SCHEMA`].
+pub const SCHEMA_HEADER: &str = "muster-schema";
+/// Raise it when a request gains a field that an older coordinator must not pass over, such as a key of the fleet file.
+pub const SCHEMA: u32 = 1;
 /// The largest JSON request. Blobs are streamed, and have a limit of their own.
 pub const MAX_REQUEST: usize = 256 << 20;
 
@@ -119,6 +123,12 @@ impl<S: Sync> FromRequestParts<S> for Caller {
         let Some(ConnectInfo(LocalUser(Some(User { name, is_root })))) = parts.extensions.get().cloned() else {
             return Err(Failure(StatusCode::FORBIDDEN, "the coordinator cannot tell who is calling".into()));
         };
+        let schema = parts.headers.get(SCHEMA_HEADER).and_then(|number| number.to_str().ok()?.parse::<u32>().ok());
+        if schema.is_some_and(|schema| schema > SCHEMA) {
+            let why = "this command is newer than the coordinator that leads, which would miss some of its settings; \
+                       upgrade every coordinator, or use the older command";
+            return Err(Failure(StatusCode::BAD_REQUEST, why.into()));
+        }
         let behind_sudo = parts.headers.get(SUDO_USER_HEADER).and_then(|name| name.to_str().ok()).filter(|_| is_root);
         Ok(Self(behind_sudo.map_or(name, |name| format!("{} (sudo)", text::clip(&text::one_line(name), 64)))))
     }

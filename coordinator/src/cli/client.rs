@@ -47,7 +47,7 @@ impl Client {
     pub fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
         let mut url = Url::parse("http://muster/v1")?;
         url.path_segments_mut().map_err(|()| anyhow!("the API's address has no path"))?.extend(path);
-        let request = self.http.request(method, url);
+        let request = self.http.request(method, url).header(crate::api::SCHEMA_HEADER, crate::api::SCHEMA);
         Ok(match std::env::var("SUDO_USER").ok().filter(|name| name.bytes().all(|b| b.is_ascii_graphic())) {
             Some(name) => request.header(SUDO_USER_HEADER, name),
             None => request,

@@ -13,7 +13,7 @@ use super::{Cluster, Roster, lock};
 use crate::store::etcd::{Etcd, Lease};
 
 const RETRY: Duration = Duration::from_millis(300);
-/// How long one that lacks blobs lets the others go first.
+/// How long one that lacks blobs, or does not know yet, lets the others go first.
 const HANDICAP: Duration = Duration::from_secs(1);
 
 impl Cluster {
@@ -57,7 +57,8 @@ impl Cluster {
                 if is_unlisted {
                     continue;
                 }
-                if self.is_behind.load(Ordering::Relaxed) {
+                let is_new = self.inventory.borrow().blobs.is_empty();
+                if (is_new || self.is_behind.load(Ordering::Relaxed)) && !self.others().is_empty() {
                     sleep(HANDICAP).await;
                 }
                 if let Some(store) = Etcd::campaign(&self.gateway, &lease, &self.me.id).await? {

@@ -12,10 +12,10 @@ mod requests;
 mod roster;
 mod route;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_shared::blob::Hash;
 use muster_shared::names::Endpoint;
@@ -54,6 +54,8 @@ pub struct Cluster {
     inventory: watch::Sender<Arc<Inventory>>,
     /// Held for a revision or release that no inventory has named yet.
     promised: Mutex<BTreeSet<Hash>>,
+    /// When each copy was last found whole.
+    verified: tokio::sync::Mutex<HashMap<Hash, Instant>>,
     /// It lacks blobs, so another would make a better leader.
     is_behind: AtomicBool,
 }
@@ -82,6 +84,7 @@ impl Cluster {
             transfers: Transfers::default(),
             inventory,
             promised: Mutex::default(),
+            verified: Default::default(),
             is_behind: AtomicBool::new(false),
         });
         tokio::spawn(cluster.clone().follow_inventory());

@@ -77,22 +77,19 @@ impl Cluster {
         let (mut send, mut receive) = link.open_bi().await?;
         protocol::write(&mut send, &Request::Stream { line }).await?;
         if let Message::Fetch((hash, _)) | Message::FetchPacked((hash, _)) = first
-            && let Some((want, file)) = Want::of(&first).zip(std::fs::File::open(self.blobs.path(hash)).ok())
+            && let Some((want, (file, size))) =
+                self.sound_copy(hash).await.and_then(|copy| Some((Want::of(&first)?, copy)))
         {
-            let size = file.metadata()?.len();
             // Asked for the blob's empty end, the leader says only whether this node may have it.
             wire::open(&mut send, &Message::Fetch((hash, size))).await?;
             wire::read_hello(&mut receive).await?;
             return match wire::read(&mut receive, wire::MAX_FRAME).await? {
-                Some(Message::Sending(whole)) if whole == size => {
+                Some(Message::Sending(_)) => {
                     drop((send, receive));
                     self.transfers.send(&turns, Transfer::of_file(file, size, want)?, writer).await
                 }
                 Some(refusal @ Message::Refused(_)) => Ok(wire::open(&mut writer, &refusal).await?),
-                _ => {
-                    let reason = "the coordinator's copy is damaged".to_owned();
-                    Ok(wire::open(&mut writer, &Message::Refused(Refusal { reason, permanent: false })).await?)
-                }
+                _ => Ok(()),
             };
         }
         if matches!(first, Message::Greeting(_)) {

@@ -1,9 +1,10 @@
 //! Keeps a copy of the fleet's blobs on every coordinator.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::stream::FuturesUnordered;
@@ -21,6 +22,8 @@ use super::{Cluster, lock};
 use crate::world::World;
 
 const MOST_AT_ONCE: usize = 16;
+/// How long a copy that was read and found whole is sent without another look.
+const STAYS_SOUND: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -117,6 +120,24 @@ impl Cluster {
         }
         ensure!(upload.so_far() == blob, "its copy is damaged");
         Ok(block_in_place(|| upload.finish()).map(drop)?)
+    }
+
+    /// With its size. A copy that is damaged is removed, and fetched again.
+    pub(super) async fn sound_copy(&self, hash: Hash) -> Option<(File, u64)> {
+        let inventory = self.inventory.borrow().clone();
+        let blob = *inventory.blobs.iter().find(|blob| blob.hash == hash)?;
+        // One at a time, so that a wave of nodes causes one reading.
+        let mut verified = self.verified.lock().await;
+        verified.retain(|_, at| at.elapsed() < STAYS_SOUND);
+        let (path, is_verified) = (self.blobs.path(hash), verified.contains_key(&hash));
+        let file = File::open(&path).ok()?;
+        if !(self.blobs.has(blob) && (is_verified || block_in_place(|| self.blobs.renew(blob)))) {
+            let _ = std::fs::remove_file(path);
+            self.inventory.send_modify(|_| {});
+            return None;
+        }
+        verified.entry(hash).or_insert_with(Instant::now);
+        Some((file, blob.size))
     }
 
     pub(super) async fn follow_inventory(self: Arc<Self>) {

@@ -25,29 +25,38 @@ struct Guest {
     name: Arc<str>,
     /// By the index of their own stream.
     lines: Mutex<HashMap<u64, mpsc::Sender<(Writer, Reader)>>>,
+    limit: Mutex<usize>,
+}
+
+impl Guest {
+    /// After each new line. A guest that has used up its streams can open none to ask for more.
+    fn make_room(&self) {
+        let (needed, mut limit) = (STREAMS + STREAMS_OF_A_LINE * lock(&self.lines).len(), lock(&self.limit));
+        if *limit < needed {
+            // quinn announces no step of less than an eighth.
+            *limit = needed + needed / 4;
+            self.link.set_max_concurrent_bi_streams((*limit as u32).into());
+        }
+    }
 }
 
 impl Cluster {
     /// For a connection that claims to be a coordinator's.
     pub async fn admit(self: Arc<Self>, link: Connection) {
         match self.peers.admit(&link).await {
-            Ok(name) => {
-                drop(tokio::spawn(self.host(Arc::new(Guest { link, name: name.into(), lines: Mutex::default() }))))
-            }
+            Ok(name) => drop(tokio::spawn(self.host(Arc::new(Guest {
+                link,
+                name: name.into(),
+                lines: Mutex::default(),
+                limit: Mutex::new(0),
+            })))),
             Err(_) => link.close(0u32.into(), b"that is no coordinator of this fleet"),
         }
     }
 
     async fn host(self: Arc<Self>, guest: Arc<Guest>) {
-        let mut limit = 0;
-        loop {
-            let needed = STREAMS + STREAMS_OF_A_LINE * lock(&guest.lines).len();
-            if limit < needed {
-                // quinn announces no step of less than an eighth.
-                limit = needed + needed / 4;
-                guest.link.set_max_concurrent_bi_streams((limit as u32).into());
-            }
-            let Ok((send, receive)) = guest.link.accept_bi().await else { break };
+        guest.make_room();
+        while let Ok((send, receive)) = guest.link.accept_bi().await {
             let (cluster, guest) = (self.clone(), guest.clone());
             tokio::spawn(async move {
                 if let Err(error) = cluster.answer(&guest, send, receive).await {
@@ -65,7 +74,7 @@ impl Cluster {
                 let (index, (streams, accepted)) = (send.id().index(), mpsc::channel(relayed::QUEUE));
                 let desk = decide(&mut send, self.own_desk().await, false).await?;
                 lock(&guest.lines).insert(index, streams);
-
+                guest.make_room();
                 let ended =
                     relayed::carry(desk, (caller, guest.name.clone()), accepted, &guest.link, (send, receive)).await;
                 lock(&guest.lines).remove(&index);
@@ -73,7 +82,7 @@ impl Cluster {
             }
             Request::Stream { line } => {
                 let line = lock(&guest.lines).get(&line).cloned().context("its line has ended")?;
-                line.try_send(relayed::streams(&guest.link, send, receive)).ok().context("its line takes no more")
+                line.try_send((Box::new(send), Box::new(receive))).ok().context("its line takes no more")
             }
             Request::Commands(user) => {
                 let desk = decide(&mut send, self.own_desk().await, true).await?;
@@ -109,7 +118,7 @@ impl Cluster {
     async fn own_desk(&self) -> Result<Desk> {
         let mut desk = self.desk.subscribe();
         let opened = timeout(Duration::from_secs(1), desk.wait_for(Option::is_some)).await;
-        opened.ok().and_then(|desk| desk.ok()?.clone()).context("it has not taken up its work as leader")
+        opened.ok().and_then(|desk| desk.ok()?.clone()).context("it is still reading the store, or fetching files")
     }
 }
 

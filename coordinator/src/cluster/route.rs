@@ -79,6 +79,9 @@ impl Cluster {
             (Some(trouble), ..) => trouble.to_string(),
             _ if roster.keys.is_none() => "etcd has lost the fleet; `muster restore` puts it back".to_owned(),
             (_, Some(Some(trouble)), _) => trouble.clone(),
+            (.., Some(leader)) if leader.id == self.me.id => {
+                "this one is still reading the store, or fetching files".to_owned()
+            }
             (.., Some(leader)) => {
                 format!("the leader cannot be reached ({})", failure.unwrap_or(format!("{}: no answer", leader.name)))
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::{mpsc, watch};
 use tokio::task::block_in_place;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::term::Term;
 use super::{Handle, Site, Unavailable, handle};
@@ -18,9 +18,6 @@ use crate::pki::Keys;
 use crate::store::Deposed;
 use crate::store::etcd::{Etcd, Lease};
 use crate::world::{EventKind, Now, World};
-
-/// How long a new leader that lacks blobs keeps the fleet waiting for them. It goes on fetching afterwards.
-const CATCH_UP: Duration = Duration::from_secs(15);
 
 pub async fn lead(
     site: Arc<Site>,
@@ -33,9 +30,22 @@ pub async fn lead(
     let keys = block_in_place(|| Keys::load(&mut store))?.context(Deposed)?;
     site.follow_keys(&keys)?;
     let world = block_in_place(|| World::load(&mut store))?;
-    let inventory = Inventory::of(&world);
-    let _ = lease.during(timeout(CATCH_UP, cluster.fetch_all(&inventory.blobs))).await;
-    cluster.publish(inventory);
+    // A wave must not fail for want of a blob that another coordinator has. What only a rollback needs can wait.
+    let in_use = BTreeSet::from_iter(world.nodes.values().map(|node| node.revision));
+    let newest = world.revisions.keys().next_back().copied();
+    let mut needed = BTreeSet::new();
+    for (number, revision) in world.revisions.iter() {
+        if in_use.contains(number) || *number == world.control.stable || Some(*number) == newest {
+            needed.extend(revision.fleet.blobs().chain(revision.agent.binaries.values().copied()));
+        }
+    }
+    let needed = Vec::from_iter(needed);
+    tokio::select! {
+        _ = cluster.fetch_all(&needed) => {}
+        () = cluster.deposed(&lease) => return Ok(()),
+        _ = async { stop.wait_for(|stop| *stop).await.map(drop) } => return Ok(()),
+    }
+    cluster.publish(Inventory::of(&world));
 
     let (handle, inbox) = handle::channel();
     let start = || Engine::start(world, site.stamp.commit.clone(), site.authority.fleet(), site.vault.clone());

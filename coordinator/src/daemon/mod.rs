@@ -9,6 +9,7 @@ mod leading;
 mod shared;
 mod site;
 pub mod sockets;
+mod stranded;
 mod term;
 mod visits;
 

@@ -177,7 +177,7 @@ impl Engine {
         }
     }
 
-    fn mark_absent(&mut self, id: &NodeId, why: &str, planned: bool, now: Now) {
+    pub(super) fn mark_absent(&mut self, id: &NodeId, why: &str, planned: bool, now: Now) {
         let why = text::clip(&text::one_line(why), 200);
         if let Some(name) = self.world.nodes.get(id).filter(|_| !planned).map(|node| node.name.clone()) {
             self.world.record(now, EventKind::Link, None, Some(&name), &format!("offline: {why}"));

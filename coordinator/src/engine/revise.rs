@@ -224,7 +224,7 @@ impl Engine {
 
     /// The agent of this commit, as if it were asked for now.
     fn resolve(&self, typed: Option<&Commit>) -> Result<WantedAgent, Refusal> {
-        let typed = typed.unwrap_or(&self.commit);
+        let typed = typed.unwrap_or(self.default_commit());
         let known = self.world.releases.values().map(|release| &release.stamp.commit).chain([&self.commit]);
         let matching: BTreeSet<_> = known.filter(|commit| commit.answers_to(typed)).collect();
         if matching.len() > 1 && !matching.contains(typed) {

@@ -25,6 +25,10 @@ pub trait Line: Send + Sync {
     fn coordinator(&self) -> Option<std::sync::Arc<str>> {
         None
     }
+    /// It has ended because that coordinator was lost.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
     /// The next stream, or `None` once the line has ended. A call that is dropped loses no stream.
     fn accept(&self) -> Pending<'_, Option<(Writer, Reader)>>;
     fn close(&self, reason: &str);

@@ -86,6 +86,11 @@ pub(super) async fn run(
     let ending = peer.line.ending();
     peer.line.close("the session is over");
     links.daemon.tasks.close(session);
+    if peer.line.is_cut_off() {
+        links.sessions().remove(&session);
+        let why = ending.map_or_else(String::new, |ending| ending.to_string());
+        return Ok(Box::pin(links.daemon.engine.wait_for_stranded(node, session, why)).await?);
+    }
     let is_closed_for = |why: &str| matches!(&ending, Some(Ending::Closed(reason)) if reason == why);
     if is_closed_for(MOVING) || ending == Some(Ending::Choked) {
         // Its next session ends this one, and then nothing has happened.

@@ -83,6 +83,8 @@ impl Transfers {
         let (state, blob) = state.zip(blob).context("it is not part of this node's desired state")?;
         let (content, size) = match (want.base, state.contents.get(&want.hash)) {
             (None, Some(bytes)) => (Content::Rendered(bytes.clone()), blob.size),
+            // Another coordinator asks whether it may send its own copy.
+            (None, None) if want.offset == blob.size => (Content::Rendered(Arc::default()), blob.size),
             (base, _) => {
                 let path = match base {
                     Some(base) => self.delta(daemon, blob, base).await?,

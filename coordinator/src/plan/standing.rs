@@ -198,6 +198,9 @@ fn disconnected(world: &World, node: &Node) -> (Stage, String) {
             (Stage::Working, "installing the agent".to_owned())
         }
         (None, None) if node.build.is_none() => (Stage::Working, "waiting for its first report".to_owned()),
+        (None, None) if world.seen.lost_at.contains_key(&node.id) => {
+            (Stage::Unknown, "not heard from since its coordinator was lost".to_owned())
+        }
         (None, None) => (Stage::Unknown, "not heard from since the coordinator started".to_owned()),
         (Some(absence), _) => {
             let mut reason =

@@ -176,6 +176,8 @@ pub struct Seen {
     /// The addresses in the records of floating VIPs.
     pub floating: BTreeMap<Name, crate::providers::cloud::FloatingIp>,
     pub clouds: Clouds,
+    /// Several share the fleet, and they are not two or more of one commit.
+    pub coordinators_differ: bool,
     pub omens: Omens,
     /// Why the store cannot be written, while that lasts.
     pub store_trouble: Option<String>,

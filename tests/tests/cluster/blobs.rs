@@ -57,7 +57,7 @@ fn a_follower_sends_its_own_copy_and_only_to_a_node_that_may_have_it() {
     cluster[0].write("large", &content);
     cluster[0]
         .apply(&format!("{FLEET}[pools.other]\n[[files]]\npools = ['edge']\npath = '/etc/large'\nsource = 'large'\n"));
-    fs::write(copy_of(&cluster[0], &content), vec![0; content.len()]).unwrap();
+    fs::remove_file(copy_of(&cluster[0], &content)).unwrap();
     let agent = cluster.join_at(1, "edge", "edge-1");
     assert!(fs::read(agent.path("/etc/large")).unwrap() == content);
 
@@ -106,4 +106,30 @@ fn old_blobs_and_etcds_history_are_let_go_and_an_idle_fleet_writes_nothing() {
         std::thread::sleep(std::time::Duration::from_secs(3));
         cluster.etcd.revision() == before
     });
+}
+
+#[test]
+fn a_damaged_copy_is_mended_and_a_new_leader_fetches_what_it_lacks() {
+    let mut cluster = steady(3);
+    let content = noise(2, 1 << 20);
+    cluster[0].write("large", &content);
+    cluster[0].apply(&format!("{FLEET}[[files]]\npath = '/etc/large'\nsource = 'large'\n"));
+    let copies = [1, 2].map(|number| copy_of(&cluster[number], &content));
+    let is_whole = |path: &PathBuf| fs::read(path).is_ok_and(|copy| copy == content);
+    wait_for("both followers to have it", || copies.iter().all(is_whole));
+
+    fs::write(&copies[1], vec![0; content.len()]).unwrap();
+    let first = cluster.join_at(2, "edge", "edge-1");
+    assert!(is_whole(&first.path("/etc/large")));
+    wait_for("the copy to be mended", || is_whole(&copies[1]));
+
+    fs::remove_file(&copies[0]).unwrap();
+    cluster[2].suspend();
+    cluster[0].stop();
+    wait_for("the election", || cluster[1].log().contains("this coordinator leads"));
+    cluster[2].wake();
+    wait_for("the leader to fetch it", || is_whole(&copies[0]));
+    assert_eq!(cluster.leader(1), 1);
+    let second = cluster.join_at(1, "edge", "edge-2");
+    assert!(is_whole(&second.path("/etc/large")));
 }

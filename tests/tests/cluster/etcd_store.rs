@@ -160,10 +160,22 @@ fn a_full_etcd_is_named_and_work_goes_on_once_it_has_room() {
     let (mut store, value) = (open(&location(&etcd.url())).unwrap(), noise(0, 200 << 10));
     let full = (0..1000).find_map(|_| store.commit(vec![put("a", &value)]).err()).unwrap().to_string();
     assert!(full.contains("out of space") && full.contains("alarm disarm"), "{full}");
+    assert_eq!(summary(store.range("").unwrap()), summary([("a".into(), value)]), "a backup must still be possible");
 
     etcd.ctl(&["compact", "--physical", &etcd.revision().to_string()]).ok();
     etcd.ctl(&["defrag"]).ok();
     etcd.ctl(&["alarm", "disarm"]).ok();
     store.commit(vec![put("a", "fits")]).unwrap();
     assert_eq!(store.range("").unwrap(), [("a".into(), "fits".into())]);
+}
+
+#[test]
+fn a_commit_that_fills_etcd_halfway_is_read_whole() {
+    // Its journal is small, and its records are not.
+    let etcd = Etcd::start(1, &["--quota-backend-bytes=2000000"]);
+    let mut store = open(&location(&etcd.url())).unwrap();
+    let records = Vec::from_iter((0..8).map(|n| (format!("large/{n}"), vec![n; 600 << 10])));
+    let full = store.commit(records.iter().map(|(key, value)| put(key, value)).collect()).unwrap_err();
+    assert!(full.to_string().contains("out of space"), "{full}");
+    assert_eq!(summary(store.range("large/").unwrap()), summary(records));
 }

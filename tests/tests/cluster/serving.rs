@@ -106,3 +106,17 @@ fn a_node_learns_of_coordinators_that_came_after_it() {
     cluster[0].stop();
     converged(&cluster[newcomer], 1);
 }
+
+#[test]
+fn a_node_that_is_lost_with_its_coordinator_is_unknown_at_first_and_then_offline() {
+    let mut cluster = steady(2);
+    cluster[0].apply(FLEET);
+    let agent = cluster.join_at(1, "edge", "edge-1");
+    agent.suspend();
+    cluster[1].stop();
+    let is_offline = |node: &muster_tests::Node| node.reason.as_ref().is_some_and(|reason| reason.contains("offline"));
+    let unknown = cluster[0].wait_for_node("edge-1", "be lost from sight", |node| !node.online);
+    assert!(!unknown.healthy && !is_offline(&unknown), "{unknown:?}");
+    let offline = cluster[0].wait_for_node("edge-1", "be offline", is_offline);
+    assert!(offline.reason.unwrap().contains("its coordinator"));
+}

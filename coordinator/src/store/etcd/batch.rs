@@ -24,7 +24,7 @@ pub enum Operation {
     Delete(String),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Batch {
     operations: Vec<Operation>,
 }
@@ -84,6 +84,18 @@ impl Batch {
             rest = after;
         }
         transactions
+    }
+
+    /// Does to a listing of a folder, whose keys lack the folder's name, what it would do in etcd.
+    pub fn lay_over(&self, folder: &str, prefix: &str, listing: &mut BTreeMap<String, Vec<u8>>) {
+        for operation in &self.operations {
+            let (Operation::Put(key, _) | Operation::Delete(key)) = operation;
+            let Some(name) = key.strip_prefix(folder).filter(|name| name.starts_with(prefix)) else { continue };
+            match operation {
+                Operation::Put(_, value) => listing.insert(name.to_owned(), value.clone()),
+                Operation::Delete(_) => listing.remove(name),
+            };
+        }
     }
 
     pub fn pack(&self) -> Result<Vec<u8>> {

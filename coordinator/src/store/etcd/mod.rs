@@ -163,6 +163,16 @@ impl Etcd {
         self.transact(vec![kv::delete_all(&self.gateway.key(JOURNAL))]).await
     }
 
+    /// `None` if there is none, and an empty batch if it is not whole.
+    async fn journal(&self) -> Result<Option<Batch>> {
+        let journal = self.list("", JOURNAL, PAGES.1, false).await?;
+        let read = |(last, _): &(String, Vec<u8>)| match last == WHOLE {
+            true => Batch::unpack(&Vec::from_iter(journal.iter().flat_map(|(_, piece)| piece).copied())),
+            false => Ok(Batch::default()),
+        };
+        journal.last().map(read).transpose().context("cannot read the journal in etcd")
+    }
+
     /// Finishes or drops the commit that an earlier writer or an error left open. The caller puts the result back.
     async fn settle(&mut self) -> Result<Parts> {
         if let Some(parts) = self.parts.take() {
@@ -172,12 +182,8 @@ impl Etcd {
             // Shuts out a request that is still on its way.
             self.transact(Vec::new()).await?;
         }
-        let journal = self.list("", JOURNAL, PAGES.1, false).await?;
-        if let Some((last, _)) = journal.last() {
-            if last == WHOLE {
-                let packed: Vec<u8> = journal.iter().flat_map(|(_, piece)| piece).copied().collect();
-                self.apply(&Batch::unpack(&packed).context("cannot read the journal in etcd")?).await?;
-            }
+        if let Some(unfinished) = self.journal().await? {
+            self.apply(&unfinished).await?;
             self.clear_journal().await?;
         }
         let mut parts = Parts::new();
@@ -196,14 +202,26 @@ fn is_ours(outcome: Outcome, lease: &Lease) -> bool {
 impl Store for Etcd {
     fn range(&mut self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         self.gateway.clone().wait(async {
-            let parts = self.settle().await?;
-            let has_parts = parts.keys().any(|record| record.starts_with(prefix));
-            self.parts = Some(parts);
-            let mut records = BTreeMap::from_iter(self.list(RECORDS, prefix, PAGES.0, false).await?);
-            if has_parts {
-                for (part, bytes) in self.list(PARTS, prefix, PAGES.1, false).await? {
-                    records.get_mut(batch::record_of_part(&part)).into_iter().for_each(|value| value.extend(&bytes));
+            let unfinished = match self.settle().await {
+                Ok(parts) => {
+                    self.parts = Some(parts);
+                    None
                 }
+                // A full etcd is the best reason for a backup.
+                Err(error) if error.downcast_ref::<EtcdError>() == Some(&EtcdError::NoSpace) => self.journal().await?,
+                Err(error) => return Err(error),
+            };
+            let mut records = BTreeMap::from_iter(self.list(RECORDS, prefix, PAGES.0, false).await?);
+            let mut parts = BTreeMap::new();
+            if self.parts.as_ref().is_none_or(|parts| parts.keys().any(|record| record.starts_with(prefix))) {
+                parts.extend(self.list(PARTS, prefix, PAGES.1, false).await?);
+            }
+            if let Some(batch) = unfinished {
+                batch.lay_over(RECORDS, prefix, &mut records);
+                batch.lay_over(PARTS, prefix, &mut parts);
+            }
+            for (part, bytes) in parts {
+                records.get_mut(batch::record_of_part(&part)).into_iter().for_each(|value| value.extend(&bytes));
             }
             Ok(records.into_iter().collect())
         })
