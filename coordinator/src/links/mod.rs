@@ -46,6 +46,8 @@ const EFFORT: Rate = Rate { interval: Duration::from_millis(20), burst: 1000 };
 const STORED: u32 = 20;
 const EVENT: u32 = 5;
 const BYTES_PER_EFFORT: u64 = 16 << 10;
+/// An allowance for transfers, apart from reports, so that a node with many files to fetch is still heard.
+const FETCHES: Rate = Rate { interval: Duration::from_millis(5), burst: 2000 };
 
 /// What the engine wants of one session. Only the latest counts, so a slow node costs no memory.
 #[derive(Clone, Default)]
@@ -69,6 +71,7 @@ pub struct Links {
     delivery: delivery::Delivery,
     connections: Mutex<HashMap<PublicKey, u8>>,
     effort: Accounts<PublicKey>,
+    fetches: Accounts<PublicKey>,
     failed_joins: Accounts<IpAddr>,
 }
 
@@ -92,6 +95,7 @@ impl Links {
             delivery: Default::default(),
             connections: Mutex::default(),
             effort: Accounts::new(EFFORT),
+            fetches: Accounts::new(FETCHES),
             failed_joins: Accounts::new(join::FAILURES),
         })
     }
@@ -159,7 +163,10 @@ impl Links {
 
     /// Waits until the holder of `key` may cause this much effort.
     async fn pace(&self, peer: &Peer, key: PublicKey, effort: u32) -> Result<()> {
-        let wait = self.effort.spend(key, effort, Instant::now());
+        Self::hold(peer, self.effort.spend(key, effort, Instant::now())).await
+    }
+
+    async fn hold(peer: &Peer, wait: Duration) -> Result<()> {
         if !wait.is_zero()
             && let Ok(ending) = Box::pin(timeout(wait, peer.line.closed())).await
         {
@@ -229,13 +236,21 @@ impl Links {
                     false => refusal("the coordinator does not know this node"),
                 }
             }
-            (other, _) => match Want::of(&other) {
-                Some(want) => match self.transfers.open(&self.daemon, peer, want).await {
-                    Ok(transfer) => return self.transfers.send(&peer.transfers, transfer, send).await,
-                    Err(error) => refusal(&format!("{error:#}")),
-                },
-                None => refusal("this coordinator does not know that request"),
-            },
+            (other, Some(key)) => {
+                let (want, pay) =
+                    (Want::of(&other), |units| Self::hold(peer, self.fetches.spend(key, units, Instant::now())));
+                pay(if matches!(other, Message::FetchDelta(_)) { STORED } else { 1 }).await?;
+                match want {
+                    Some(want) => match self.transfers.open(&self.daemon, peer, want).await {
+                        Ok(transfer) => {
+                            pay((transfer.first_chunk() / BYTES_PER_EFFORT) as u32).await?;
+                            return self.transfers.send(&peer.transfers, transfer, send).await;
+                        }
+                        Err(error) => refusal(&format!("{error:#}")),
+                    },
+                    None => refusal("this coordinator does not know that request"),
+                }
+            }
         };
         conclude(send, &answer).await
     }

@@ -26,8 +26,9 @@ pub const MOST_OF_ONE_NODE: usize = 2;
 const SLOW: Duration = Duration::from_millis(200);
 /// Each place there may hold a stream's window of memory.
 const SLOW_LANE: usize = 256;
-/// A node that takes no chunk for this long loses its transfer. It resumes where it was.
-const STALL: Duration = Duration::from_secs(60);
+/// A node that makes no room for this long loses its transfer, and resumes where it was. It makes room for a quarter of
+/// its window at a time, so this is a rate of about 4 KB/s.
+const STALL: Duration = Duration::from_secs(120);
 
 pub struct Want {
     hash: Hash,
@@ -150,7 +151,7 @@ struct Place<'a> {
 
 impl Place<'_> {
     /// Waits for something that is up to the node.
-    async fn bear<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
+    async fn bear<T>(&mut self, limit: Duration, work: impl Future<Output = T>) -> Result<T> {
         let step_aside = async {
             if self.is_turn {
                 tokio::time::sleep(SLOW).await;
@@ -159,7 +160,7 @@ impl Place<'_> {
             std::future::pending().await
         };
         tokio::select! {
-            done = timeout(STALL, work) => done.context("the node does not read"),
+            done = timeout(limit, work) => done.context("the node does not read"),
             never = step_aside => never,
         }
     }
@@ -172,19 +173,24 @@ impl Transfer {
         Ok(Self { content: Content::Stored(Arc::new(file)), size, want })
     }
 
+    /// The bytes that it can send without a turn.
+    pub(super) fn first_chunk(&self) -> u64 {
+        (self.size - self.want.offset).min(blob::CHUNK as u64)
+    }
+
     async fn send(self, place: &mut Place<'_>, send: &mut Writer) -> Result<()> {
-        place.bear(wire::open(send, &Message::Sending(self.size))).await??;
+        place.bear(STALL, wire::open(send, &Message::Sending(self.size))).await??;
         let mut offset = self.want.offset;
         while offset < self.size {
             let (content, packed, length) =
                 (self.content.clone(), self.want.packed, (self.size - offset).min(blob::CHUNK as u64));
             let frame = spawn_blocking(move || content.frame(offset, length as usize, packed)).await??;
-            place.bear(send.write_all(&frame)).await??;
+            place.bear(STALL, send.write_all(&frame)).await??;
             offset += length;
         }
         send.shutdown().await?;
         // The turn lasts until the bytes have arrived, not merely until they are queued.
-        place.bear(send.delivered()).await
+        place.bear(STALL * 4, send.delivered()).await
     }
 }
 

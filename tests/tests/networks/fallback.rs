@@ -110,6 +110,19 @@ fn udp_whose_flows_die_after_their_handshake_is_not_returned_to() {
 }
 
 #[test]
+fn udp_that_passes_handshakes_and_then_nothing_or_only_small_packets_is_given_up() {
+    let network = Network::new(2);
+    // A packet of a QUIC handshake begins with a set bit.
+    network
+        .filter(&["iifname site1 meta l4proto udp @th,64,1 0 drop", "oifname site2 udp length > 1000 @th,64,1 0 drop"]);
+    let coordinator = coordinator(&network);
+    let agents = agents(&network, &coordinator, 2);
+    deliver(&coordinator, &agents, 600);
+    coordinator.wait_for_node("edge-1", "be on TCP", |node| node.json["transport"] == "tcp");
+    assert!(agents[1].log().contains("over TCP"));
+}
+
+#[test]
 fn a_node_on_tcp_that_vanishes_is_shown_offline_and_a_coordinator_that_stops_says_so() {
     let network = Network::new(2);
     network.filter(&[NO_UDP]);

@@ -72,6 +72,18 @@ fn a_node_that_floods_is_read_at_its_allowance_and_loses_nothing() {
 }
 
 #[test]
+fn a_node_that_asks_for_transfers_without_end_is_served_at_its_allowance() {
+    let coordinator = coordinator(&file("edge-1", "hello"));
+    let (agent, _session, _) = ScriptedAgent::enrol(&coordinator, "edge-1", Transport::Tcp);
+    let (blob, began) = (Hash::of(b"hello"), Instant::now());
+    // They cost 2,600, where the burst is 2,000 and a second gives 200.
+    for _ in 0..130 {
+        agent.assert_refused(&Message::FetchDelta((blob, blob, 0)), "does not have the running binary");
+    }
+    assert!(began.elapsed() >= Duration::from_millis(2900));
+}
+
+#[test]
 fn a_node_that_causes_events_pays_for_each() {
     let coordinator = coordinator("");
     let (_agent, mut session, _) = ScriptedAgent::enrol(&coordinator, "edge-1", Transport::Quic);

@@ -20,14 +20,14 @@ fn assert_distrusted(victim: &ScriptedAgent, address: &Endpoint, over: Transport
 }
 
 /// Serves one handshake with this chain and key.
-async fn pose(chain: Vec<CertificateDer<'static>>, key: &[u8], over: Transport) -> Endpoint {
+async fn pose(chain: Vec<CertificateDer<'static>>, key: &[u8], alpn: &[u8], over: Transport) -> Endpoint {
     let tls = rustls::ServerConfig::builder_with_provider(transport::crypto()).with_safe_default_protocol_versions();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.to_vec());
     let signer = transport::crypto().key_provider.load_private_key(PrivateKeyDer::from(key)).unwrap();
     // Unlike the usual way, this lets a key go with a certificate that is not its own.
     let shown = rustls::sign::SingleCertAndKey::from(rustls::sign::CertifiedKey::new(chain, signer));
     let mut tls = tls.unwrap().with_no_client_auth().with_cert_resolver(Arc::new(shown));
-    tls.alpn_protocols = vec![transport::ALPN.to_vec()];
+    tls.alpn_protocols = vec![alpn.to_vec()];
     let address = if over == Transport::Tcp {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr();
@@ -53,8 +53,12 @@ fn an_agent_obeys_no_other_ca_no_node_and_nobody_who_only_copied_the_certificate
     for over in BOTH {
         assert!(node.finish(try_address(&node.token.addresses[0], over, node.token.ca, None)).is_ok());
         assert_distrusted(&node, &other.address().parse().unwrap(), over, "another CA");
-        for (chain, why) in [(&as_node, "extended key usage"), (&genuine, "BadSignature")] {
-            assert_distrusted(&node, &node.finish(pose(chain.clone(), node.key.pkcs8(), over)), over, why);
+        for (chain, alpn, why) in [
+            (&as_node, transport::ALPN, "extended key usage"),
+            (&genuine, transport::ALPN, "BadSignature"),
+            (&genuine, &b"h3"[..], "is not Muster's"),
+        ] {
+            assert_distrusted(&node, &node.finish(pose(chain.clone(), node.key.pkcs8(), alpn, over)), over, why);
         }
     }
 }

@@ -61,7 +61,7 @@ pub async fn try_address(
     let mut furthest = Stage::Name.because(anyhow!("the name does not resolve"));
     for target in targets(address).await.map_err(|error| Stage::Name.because(error))? {
         match attempt(transport, endpoint.as_ref(), &tls, target).await {
-            Ok(connection) => return Ok(Channel { connection, address: address.clone() }),
+            Ok(connection) => return Ok(Channel::new(connection, address.clone())),
             Err(shortfall) if shortfall.stage > furthest.stage => furthest = shortfall,
             Err(_) => {}
         }
@@ -80,7 +80,13 @@ pub async fn attempt(
     target: SocketAddr,
 ) -> Result<Connection, Shortfall> {
     let silence = |protocol| Stage::Port.because(anyhow!("no answer on {protocol} port {}", target.port()));
-    let refused = |ending: Ending| Stage::Handshake.because(describe(ending));
+    let refused = |protocol, ending| {
+        Stage::Handshake.because(match ending {
+            // The node's certificate has not been judged yet.
+            Ending::Rejected => anyhow!("{protocol} port {} is not Muster's", target.port()),
+            ending => describe(ending),
+        })
+    };
     match (transport, endpoint) {
         (Transport::Quic, None) => Err(Stage::Port.because(anyhow!("cannot open a UDP socket"))),
         (Transport::Quic, Some(endpoint)) => {
@@ -88,7 +94,7 @@ pub async fn attempt(
             let config = transport::quic_client(tls.clone()).map_err(|error| Stage::Handshake.because(error))?;
             let connecting = endpoint.connect_with(config, target, transport::SERVER_NAME);
             let connected = timeout(HANDSHAKE_TIMEOUT, connecting.map_err(|error| Stage::Route.because(error))?).await;
-            connected.map_err(|_| silence("UDP"))?.map(Connection::Quic).map_err(|error| refused(error.into()))
+            connected.map_err(|_| silence("UDP"))?.map(Connection::Quic).map_err(|error| refused("UDP", error.into()))
         }
         (Transport::Tcp, _) => {
             let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(target)).await.map_err(|_| silence("TCP"))?;
@@ -101,9 +107,7 @@ pub async fn attempt(
             let connected = timeout(HANDSHAKE_TIMEOUT, Connection::dial_tcp(stream, tls.clone())).await;
             connected.map_err(|_| silence("TCP"))?.map_err(|error| match error.into() {
                 Ending::Reset => Stage::Port.because(anyhow!("TCP port {} hung up", target.port())),
-                // The node's certificate has not been shown yet.
-                Ending::Rejected => Stage::Handshake.because(anyhow!("TCP port {} is not Muster's", target.port())),
-                ending => refused(ending),
+                ending => refused("TCP", ending),
             })
         }
     }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,7 +14,7 @@ use muster_shared::transport::{self, Connection};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::attempt::{Shortfall, Stage, attempt, rebind, targets};
+use super::attempt::{Stage, attempt, rebind, targets};
 use super::{Channel, first_success};
 
 /// Addresses mostly lead to the same coordinator, so each gets a head start on the next, which saves it handshakes.
@@ -23,6 +24,9 @@ const MOST_STAGGERS: u32 = 4;
 const SHORT: Duration = Duration::from_millis(250);
 pub const USUAL: Duration = Duration::from_millis(1300);
 const LONG: Duration = Duration::from_millis(3300);
+
+/// From this many setbacks on, TCP starts.
+pub const TCP_FIRST: u32 = 2;
 
 /// The transport that starts, and how long after it the other one does, if at all.
 #[derive(Clone, Copy)]
@@ -40,6 +44,8 @@ pub struct Dialer {
     pub(super) ready: Option<Channel>,
     /// Links over QUIC in a row that broke down soon after they were made.
     pub(super) setbacks: u32,
+    /// Those of the last channel, which are not counted yet.
+    latest: Arc<AtomicU32>,
 }
 
 impl Dialer {
@@ -50,6 +56,7 @@ impl Dialer {
         ca: Hash,
         identity: Option<(&NodeKey, &[u8])>,
     ) -> Result<Channel> {
+        self.setbacks += self.latest.swap(0, Ordering::Relaxed);
         let channel = match self.ready.take().filter(|ready| identity.is_some() && !ready.is_closed()) {
             Some(ready) => ready,
             None => {
@@ -65,12 +72,13 @@ impl Dialer {
             }
         };
         (self.last_good, self.is_adrift) = (Some((channel.address.clone(), channel.transport())), false);
+        self.latest = channel.setbacks.clone();
         Ok(channel)
     }
 
     /// Some networks let a handshake through, and drop what follows.
     pub(super) fn order(&self, head_start: Duration) -> Order {
-        if self.setbacks >= 2 { Order(Tcp, Some(USUAL)) } else { Order(Quic, Some(head_start)) }
+        if self.setbacks >= TCP_FIRST { Order(Tcp, Some(USUAL)) } else { Order(Quic, Some(head_start)) }
     }
 
     pub(super) async fn race(
@@ -110,7 +118,7 @@ async fn connect(
         let (endpoint, tls, address) = (endpoint.clone(), tls.clone(), address.clone());
         attempts.spawn(async move {
             sleep(STAGGER * MOST_STAGGERS.min(place)).await;
-            Ok(Channel { connection: either(endpoint.as_ref(), &tls, target, order).await?, address })
+            Ok(Channel::new(either(endpoint.as_ref(), &tls, target, order).await?, address))
         });
     }
     first_success(attempts).await
@@ -134,8 +142,8 @@ async fn either(
     let (one, other) = tokio::select! {
         ended = &mut one => match ended {
             Ok(connection) => return Ok(connection),
-            // The other transport would meet the same route, and the same coordinator.
-            Err(shortfall) if first == Quic && shortfall.stage != Stage::Port => return Err(shortfall.cause),
+            // The other transport would meet the same route.
+            Err(shortfall) if first == Quic && shortfall.stage == Stage::Route => return Err(shortfall.cause),
             failed => (failed, other.await),
         },
         ended = &mut other => match ended {
@@ -145,8 +153,11 @@ async fn either(
     };
     match (one, other) {
         (Ok(connection), _) | (_, Ok(connection)) => Ok(connection),
-        (Err(Shortfall { cause: one, .. }), Err(Shortfall { cause: other, .. })) => {
-            Err(anyhow!("{one:#}, and {other:#} (is it running, and is the port open?)"))
+        (Err(one), Err(other)) => {
+            let hint =
+                if one.stage.max(other.stage) == Stage::Port { " (is it running, and is the port open?)" } else { "" };
+            let (one, other) = (format!("{:#}", one.cause), format!("{:#}", other.cause));
+            Err(if one == other { anyhow!(one) } else { anyhow!("{one}, and {other}{hint}") })
         }
     }
 }

@@ -5,19 +5,22 @@ mod dialer;
 mod rival;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use muster_shared::names::Endpoint;
 use muster_shared::text::one_line;
-use muster_shared::transport::{Connection, Ending, Transport};
+use muster_shared::transport::{Condition, Connection, Ending, Pulse, Transport};
 pub use muster_shared::transport::{Reader, Writer};
 use muster_shared::wire::{self, MAX_FRAME, Message};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 pub use self::attempt::{Shortfall, Stage, try_address};
 pub use self::dialer::Dialer;
+use self::dialer::TCP_FIRST;
 pub use self::rival::Moving;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,9 +33,15 @@ pub struct CertificateRejected;
 pub struct Channel {
     connection: Connection,
     pub address: Endpoint,
+    /// How much it counts against QUIC, for the [`Dialer`] that made it.
+    setbacks: Arc<AtomicU32>,
 }
 
 impl Channel {
+    fn new(connection: Connection, address: Endpoint) -> Self {
+        Self { connection, address, setbacks: Arc::default() }
+    }
+
     /// Opens a stream, and gives the first frame of the answer, however long that takes.
     pub async fn open(&self, first: &Message) -> Result<(Message, Reader, Writer)> {
         let opened = async {
@@ -47,12 +56,28 @@ impl Channel {
 
     /// Like [`Self::open`], for a frame that is answered at once.
     pub async fn ask(&self, first: &Message) -> Result<(Message, Reader, Writer)> {
-        timeout(ANSWER_TIMEOUT, self.open(first)).await.context("the coordinator does not answer")?
+        let breakdown = async {
+            let mut pulse = Pulse::default();
+            while pulse.beat(self.connection.counts()) == Condition::Sound || self.transport() == Transport::Tcp {
+                sleep(Pulse::INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            answer = timeout(ANSWER_TIMEOUT, self.open(first)) => answer.context("the coordinator does not answer")?,
+            () = breakdown => {
+                self.setbacks.store(TCP_FIRST, Ordering::Relaxed);
+                bail!("no answer over UDP after the handshake")
+            }
+        }
     }
 
     /// Puts the end of the connection, if it has ended, in place of the error that followed from it.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        self.connection.ending().map_or(error, describe)
+        let ending = self.connection.ending();
+        if ending == Some(Ending::Closed(Ending::Choked.to_string())) {
+            self.setbacks.fetch_max(1, Ordering::Relaxed);
+        }
+        ending.map_or(error, describe)
     }
 
     pub fn binding(&self) -> Result<[u8; 32]> {

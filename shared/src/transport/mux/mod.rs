@@ -9,7 +9,7 @@
 //! | 2 data | Its bytes, as the body |
 //! | 3 credit | The peer may send this many more |
 //! | 4 finish, 5 stop | This side will write, or read, no more |
-//! | 6 ping | From the client every [`KEEP_ALIVE`]. The server answers with one |
+//! | 6 ping | From the client every [`KEEP_ALIVE`]. The server answers with one, and sends some during a long upload |
 //! | 7 close | The end, with the reason as the body |
 //!
 //! Credit bounds what is unread, so the connection is always read, and no stream waits for another's reader.
@@ -118,7 +118,7 @@ impl Mux {
 }
 
 async fn drive(mut io: impl AsyncRead + AsyncWrite + Unpin, state: Arc<Mutex<State>>) {
-    let (mut timer, mut heard_at) = (pin!(sleep(KEEP_ALIVE)), Instant::now());
+    let (mut timer, mut heard_at, mut spoke_at) = (pin!(sleep(KEEP_ALIVE)), Instant::now(), Instant::now());
     poll_fn(|context| {
         let mut space = [MaybeUninit::uninit(); 16 << 10];
         while lock(&state).ending.is_none() {
@@ -135,6 +135,10 @@ async fn drive(mut io: impl AsyncRead + AsyncWrite + Unpin, state: Arc<Mutex<Sta
         }
         let mut state = lock(&state);
         state.driver = None;
+        // The client's own pings wait behind its data.
+        if !state.is_client && heard_at >= spoke_at + KEEP_ALIVE / 2 {
+            state.ping();
+        }
         while state.ending.is_none() && timer.as_mut().poll(context).is_ready() {
             let (now, mut next) = (Instant::now(), heard_at + IDLE_TIMEOUT);
             if next <= now {
@@ -153,6 +157,7 @@ async fn drive(mut io: impl AsyncRead + AsyncWrite + Unpin, state: Arc<Mutex<Sta
             && let Poll::Ready(Ok(count @ 1..)) = Pin::new(&mut io).poll_write(context, &state.unsent)
         {
             state.sent(count);
+            spoke_at = Instant::now();
         }
         let _ = Pin::new(&mut io).poll_flush(context);
         state.driver = Some(context.waker().clone());

@@ -107,6 +107,19 @@ async fn an_idle_link_lasts_a_silent_one_ends_and_a_close_gives_its_reason() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_slow_upload_is_not_met_with_silence() {
+    let (mut client, far) = duplex(1000);
+    let _server = Mux::server(far, WINDOW);
+    client.write_all(&[frame(1, 1, 0), frame(2, 1, 100)].concat()).await.unwrap();
+    client.read_exact(&mut [0; 9]).await.unwrap();
+    for _ in 0..10 {
+        sleep(KEEP_ALIVE).await;
+        client.write_u8(0).await.unwrap();
+        assert!(!is_stuck(client.read_exact(&mut [0; 9])).await);
+    }
+}
+
 #[test]
 fn a_peer_that_takes_more_than_its_share_is_cut_off() {
     let open = |id| frame(1, id, 0);
