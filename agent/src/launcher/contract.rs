@@ -1,4 +1,5 @@
-//! What a launcher and the agents that it starts agree on. A launcher is never upgraded, so none of this may change.
+//! What a launcher and the agents that it starts agree on. A launcher is never upgraded, so none of this may change,
+//! and a field that is added must be optional.
 //!
 //! The launcher runs `BINARY launched [--root DIR]` with a stream socket as standard input. Each side writes one JSON
 //! value a line, and ignores fields and requests that it does not know. The launcher sends a [`Standing`] first, and
@@ -54,8 +55,8 @@ pub struct Standing {
     pub available: Vec<Hash>,
     /// The last time that the launcher gave a binary up.
     pub fallback: Option<Fallback>,
-    /// That was just now: no agent has been started since.
-    pub has_just_fallen_back: bool,
+    /// That was just now: no agent has been started since. The first launchers do not say.
+    pub has_just_fallen_back: Option<bool>,
     /// Why the request was not carried out.
     pub refusal: Option<String>,
 }
@@ -131,7 +132,7 @@ mod tests {
                 on_trial: false,
                 available: vec![binary],
                 fallback,
-                has_just_fallen_back: true,
+                has_just_fallen_back: Some(true),
                 refusal: None,
             };
             let golden = format!(
@@ -139,6 +140,12 @@ mod tests {
             );
             assert_eq!(line(&standing), format!("{golden}\n").as_bytes());
             assert_eq!(serde_json::from_str::<Standing>(&golden).unwrap(), standing);
+
+            let first = format!(
+                r#"{{"binary":"{hex}","on_trial":false,"available":["{hex}"],"fallback":{{"number":1,"slot":{slot_json},"blame":"{word}","cause":"c"}},"refusal":null}}"#
+            );
+            let unsaid = Standing { has_just_fallen_back: None, ..standing };
+            assert_eq!(serde_json::from_str::<Standing>(&first).unwrap(), unsaid);
         }
     }
 }

@@ -166,7 +166,7 @@ impl Launcher {
 
     fn standing(&self, binary: Hash, refusal: Option<String>) -> Standing {
         let (available, fallback) = (self.shelf.available(&self.slots), self.slots.fallback.clone());
-        let (on_trial, has_just_fallen_back) = (self.trial_deadline.is_some(), self.has_just_fallen_back);
+        let (on_trial, has_just_fallen_back) = (self.trial_deadline.is_some(), Some(self.has_just_fallen_back));
         Standing { binary, on_trial, available, fallback, has_just_fallen_back, refusal }
     }
 

@@ -81,7 +81,7 @@ impl<'a> Upgrader<'a> {
         if let Some(fallback) = upgrader.standing.fallback.clone().filter(|last| !upgrader.history.has_judged(last)) {
             // The verdict on an earlier attempt was lost, as on a full disk, and this is no time to reach one.
             let is_stale = fallback.slot.binary == upgrader.standing.binary
-                || (fallback.blame == Blame::BinaryOrLink && !upgrader.standing.has_just_fallen_back);
+                || (fallback.blame == Blame::BinaryOrLink && upgrader.standing.has_just_fallen_back == Some(false));
             upgrader.is_hampered =
                 !is_stale && fallback.blame == Blame::Binary && hindrance(&upgrader.layout).is_some();
             if is_stale || upgrader.is_hampered {
