@@ -13,6 +13,7 @@ use nix::fcntl::posix_fallocate;
 
 use crate::host::lock;
 use crate::layout::Layout;
+use crate::link::transfer::ensure_room;
 
 /// Half of it is for the ledger. The reserve grows in steps of this size.
 const LEAST: u64 = 256 << 10;
@@ -61,7 +62,7 @@ impl Reserve {
         }
         let wanted = replaced.bytes.saturating_add(LEAST / 2).min(MOST).next_multiple_of(LEAST);
         if self.size() < wanted {
-            match self.grow(wanted, wanted) {
+            match self.enlarge(wanted) {
                 Err(error) if is_for_want_of_room(&error.to_string()) => {
                     let (size, path) = (muster_shared::text::bytes(wanted), self.path.display());
                     return Err(error).with_context(|| {
@@ -95,6 +96,20 @@ impl Reserve {
 
     fn size(&self) -> u64 {
         fs::metadata(&self.path).map_or(0, |file| file.len())
+    }
+
+    /// All or nothing, and never with the last of the disk.
+    fn enlarge(&self, wanted: u64) -> io::Result<()> {
+        let before = self.size();
+        let room = ensure_room(self.path.parent().unwrap_or(&self.path), wanted.saturating_sub(before));
+        // An `Errno` says only that the file system gave no answer.
+        if room.is_err_and(|error| !error.is::<Errno>()) {
+            return Err(Errno::ENOSPC.into());
+        }
+        self.grow(wanted, wanted).inspect_err(|_| {
+            // ext4 keeps what a failed call has allocated.
+            let _ = File::options().write(true).open(&self.path).and_then(|file| file.set_len(before));
+        })
     }
 
     fn grow(&self, size: u64, step: u64) -> io::Result<()> {

@@ -51,6 +51,25 @@ fn a_change_says_what_it_lacks_spoils_nothing_and_goes_through_by_itself_when_th
 }
 
 #[test]
+fn the_reserve_never_takes_the_last_of_the_disk() {
+    let stand_in = StandIn::start();
+    let (agent, disk) = on_own_disk(&stand_in.token.reveal());
+    stand_in.want(vec![stand_in.file("/file", &"x".repeat(1 << 20))], None);
+    converge(&stand_in);
+    let reserve = || agent.path(format!("{STATE}/reserve")).metadata().unwrap().len();
+    let before = reserve();
+
+    // It has to grow by 1 MiB, which would just fit.
+    disk.leave((1 << 20) + (128 << 10));
+    stand_in.want(vec![stand_in.file("/file", "small")], None);
+    stand_in.wait_for("the change to wait", |heard| {
+        assert_eq!(reserve(), before);
+        heard.statuses.last().is_some_and(|status| format!("{status:?}").contains("it waits for room"))
+    });
+    assert_eq!(reserve(), before);
+}
+
+#[test]
 fn the_agent_starts_on_a_full_disk_and_puts_files_back_and_its_commands_say_why_they_fail() {
     let stand_in = StandIn::start();
     let (mut agent, disk) = on_own_disk(&stand_in.token.reveal());
