@@ -13,6 +13,8 @@ pub const EXTRA: &str = "/etc/extra/extra.conf";
 /// Differs from node to node, and never changes.
 pub const PRIVATE: &str = "/etc/private";
 pub const KEEPALIVED: &str = "/etc/keepalived/keepalived.conf";
+/// While a node has this file, a trigger that is going to fail waits.
+pub const HOLD: &str = "/hold";
 /// Not Muster's, but beside its files.
 pub const BYSTANDERS: [&str; 2] = ["/etc/app/local.conf", "/srv/bystander"];
 
@@ -54,6 +56,9 @@ impl Version {
     pub fn toml(&self, source: &str) -> String {
         let (number, commit, config) = (self.number, &self.commit, self.config());
         let trial = if FAULTY_COMMITS.contains(&commit.as_str()) { "2s" } else { "60s" };
+        let trigger = format!(
+            "grep -qv Poison .{CONFIG} && exit; for _ in $(seq 300); do test -e .{HOLD} || break; sleep 0.2; done; false"
+        );
         let mut text = format!(
             "name = 'chaos'
             [agent]\ncommit = '{commit}'\ntrial_timeout = '{trial}'
@@ -61,7 +66,7 @@ impl Version {
             [pools.lb]\n[pools.web]
             [vips.front]\npool = 'lb'\naddress = '10.78.0.200/24'
             [[files]]\npath = '{CONFIG}'\ncontent = '{config}'
-            validate = ['grep', '-qv', 'Invalid', '{{path}}']\non_change = ['grep', '-qv', 'Poison', '.{CONFIG}']
+            validate = ['grep', '-qv', 'Invalid', '{{path}}']\non_change = ['sh', '-c', '{trigger}']
             [[files]]\npath = '{LARGE}'\nsource = '{source}'\n"
         );
         for name in (0..NODES).map(name) {

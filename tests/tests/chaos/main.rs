@@ -5,7 +5,6 @@
 
 mod faults;
 mod fleet;
-mod lan;
 mod look;
 mod rules;
 mod run;

@@ -1,7 +1,7 @@
 //! A checker for each of the nine rules, as far as it can be seen from outside on confined agents.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::Value;
 
@@ -19,6 +19,8 @@ const ALSO_MANAGED: [&str; 4] = ["/etc/hostname", "/etc/hosts", "/etc/keepalived
 pub const TO_MEND: Duration = muster_tests::PATIENCE;
 /// Less than the coordinator gives nodes to call after its start.
 const START_GRACE: Duration = Duration::from_secs(20);
+/// A launcher gives a binary up after this many ends at the earliest.
+const KILLS_TO_GIVE_UP: usize = 4;
 
 type Verdict = Result<(), String>;
 pub type Checker = fn(&mut Memory, &Look) -> Verdict;
@@ -52,7 +54,10 @@ pub struct Memory {
     pub generations: BTreeMap<usize, (u64, u64)>,
     /// The text of each record when it was last found sound.
     sound: BTreeMap<(usize, String), String>,
-    shown_unknown: BTreeSet<usize>,
+    /// When the coordinator was last started, as it prints times. The one before it ended in an earlier second.
+    pub started_at: String,
+    /// How often the run has killed each node's agent, alone or with its launcher.
+    pub kills: [usize; NODES],
     /// How often the checkers had something to bite on.
     pub tally: BTreeMap<&'static str, usize>,
 }
@@ -69,7 +74,8 @@ macro_rules! ensure {
 impl Memory {
     pub fn note_start(&mut self) {
         self.unheard = Some((Instant::now(), (0..NODES).collect()));
-        self.shown_unknown.clear();
+        self.started_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace('T', " ");
+        self.started_at.pop();
     }
 
     fn count(&mut self, what: &'static str, does: bool) {
@@ -105,9 +111,10 @@ fn unknown_is_not_absent(memory: &mut Memory, look: &Look) -> Verdict {
     for index in unheard {
         let (node, state) = (&told.nodes[index], &told.nodes[index].json["state"]);
         ensure!(!node.online, "{} is online, and cannot have called since the start", node.name);
-        let is_hasty = state == "offline" && look.at < started + START_GRACE && memory.shown_unknown.contains(&index);
-        ensure!(!is_hasty, "{} is offline, just after a start", node.name);
-        memory.shown_unknown.extend((state == "unknown").then_some(index));
+        let since = node.reason.as_deref().and_then(|reason| reason.split_once("offline since "));
+        let was_offline_before = since.is_some_and(|(_, since)| since < memory.started_at.as_str());
+        let is_hasty = state == "offline" && look.at < started + START_GRACE && !was_offline_before;
+        ensure!(!is_hasty, "{} is offline, just after a start: {:?}", node.name, node.reason);
         memory.count("looks at a node that was out of touch since the coordinator's start", true);
     }
     Ok(())
@@ -215,21 +222,27 @@ fn power_may_fail(memory: &mut Memory, look: &Look) -> Verdict {
 }
 
 fn the_way_to_upgrade_stays_open(memory: &mut Memory, look: &Look) -> Verdict {
-    for (_, name, sight) in machines(look) {
+    for (node, name, sight) in machines(look) {
+        if let Some(Ok(slots)) = sight.records.get("/slots.json").map(|text| text.parse::<Value>()) {
+            for slot in slots["kept"].as_array().unwrap() {
+                let label: Value = slot["label"].as_str().unwrap().parse().unwrap();
+                let commit = label["commit"].as_str().unwrap();
+                ensure!(!FAULTY_COMMITS.contains(&commit), "{name} has kept the faulty agent {commit}");
+                memory.count("looks at a good agent that a node had kept", true);
+            }
+        }
         let Some(Ok(history)) = sight.records.get("/upgrade.json").map(|text| text.parse::<Value>()) else { continue };
         let (Some(commit), Some(cause)) = (history["failed"]["commit"].as_str(), history["failed"]["cause"].as_str())
         else {
             continue;
         };
         // A launcher cannot tell being killed again and again from crashing.
-        let was_killed = cause.contains("SIGKILL") || cause.contains("went down");
+        let was_killed =
+            memory.kills[node] >= KILLS_TO_GIVE_UP && (cause.contains("SIGKILL") || cause.contains("went down"));
         ensure!(FAULTY_COMMITS.contains(&commit) || was_killed, "{name} has given up the good agent {commit}: {cause}");
         memory.count("looks at a node that had rolled a faulty agent back", FAULTY_COMMITS.contains(&commit));
     }
     let Some(told) = &look.told else { return Ok(()) };
-    for node in &told.nodes {
-        ensure!(!FAULTY_COMMITS.contains(&node.commit.as_str()), "{} runs agent {}", node.name, node.commit);
-    }
     let commits: BTreeSet<_> = told.nodes.iter().filter(|node| node.online).map(|node| &node.commit).collect();
     memory.count("looks at nodes that report from different commits", commits.len() > 1);
     Ok(())

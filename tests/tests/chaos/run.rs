@@ -4,24 +4,39 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use muster_tests::{PATIENCE, Process, holds_for, wait_for};
 use nix::sys::resource::{UsageWho, getrusage};
+use serde_json::Value;
 
 use crate::faults::{Fault, Kind};
-use crate::fleet::{BY_HAND, CONFIG, EXTRA, FAULTY_COMMITS, GOOD_COMMIT, LARGE, MOTD, ORIGINAL, Quality, Version};
-use crate::look::Look;
+use crate::fleet::{
+    BY_HAND, CONFIG, EXTRA, FAULTY_COMMITS, GOOD_COMMIT, HOLD, LARGE, MOTD, ORIGINAL, Quality, Version,
+};
+use crate::look::{Look, Told};
 use crate::rules::{Memory, RULES};
 use crate::site::{Site, Trouble, Who};
 use crate::{NODES, name, sabotage};
 
 /// From one fault to the next, unless the machine is too busy for that.
-const PACE: Duration = Duration::from_millis(300);
+const PACE: Duration = Duration::from_millis(200);
 /// After this many faults the fleet must converge.
 const ROUND: usize = 250;
 /// Longer than the agent's heartbeat; and for a long run, than its sweep.
 const IDLE: [Duration; 2] = [Duration::from_secs(6), Duration::from_secs(65)];
+/// A run in which one of these tallies is 0 has proved too little.
+const IN_EVERY_RUN: [&str; 6] = [
+    "desired states stored",
+    "failed triggers undone with no coordinator",
+    "files put back with no coordinator in reach",
+    "looks at a bad revision that was halted",
+    "looks at a node that was out of touch since the coordinator's start",
+    "looks at a wave with a peer in it",
+];
+/// In a short run, the one order of each kind may be refused or superseded.
+const IN_A_LONG_RUN: [&str; 2] =
+    ["looks at a good agent that a node had kept", "looks at a node that had rolled a faulty agent back"];
 
 /// An `apply` or `rollback`, which runs beside the faults and may fail because of them.
 struct Order {
@@ -54,6 +69,7 @@ pub fn run(seed: u64, faults: &[Fault]) {
     run.site.add_nodes();
     run.site.coordinator.wait_until_converged(NODES);
     run.memory.first = Some(Look::at(&run.site));
+    run.announce("the faults begin");
 
     for (step, fault) in faults.iter().enumerate() {
         let next = Instant::now() + PACE;
@@ -65,11 +81,10 @@ pub fn run(seed: u64, faults: &[Fault]) {
         run.check();
         sleep(next.saturating_duration_since(Instant::now()));
         if (step + 1) % ROUND == 0 && step + 1 < faults.len() {
-            run.converge();
+            run.end_round();
         }
     }
-    run.outlast_the_coordinator();
-    let look = run.converge();
+    let look = run.end_round();
     let idle = IDLE[usize::from(faults.len() > 2 * ROUND)];
     run.fall_idle(idle);
     let caught = sabotage::each_is_caught(&run.memory, &look);
@@ -87,11 +102,24 @@ pub fn run(seed: u64, faults: &[Fault]) {
     println!("the checkers caught all {caught} sabotages");
     kinds.iter().for_each(|(kind, count)| println!("{count:>7} {kind:?}"));
     tally.iter().for_each(|(what, count)| println!("{count:>7} {what}"));
+    for what in IN_EVERY_RUN.iter().chain(IN_A_LONG_RUN.iter().filter(|_| faults.len() > 2 * ROUND)) {
+        assert!(tally.get(what).is_some_and(|count| *count > 0), "the run had no {what}");
+    }
+}
+
+/// How many nodes have content whose trigger fails.
+fn poisoned(look: &Look) -> usize {
+    look.machines.iter().filter(|sight| sight.files.get(CONFIG).is_some_and(|config| config.contains("Poison"))).count()
 }
 
 impl Run {
     fn note(&mut self, what: String) {
-        self.diary.push(format!("{} {what}", humantime::format_rfc3339_millis(std::time::SystemTime::now())));
+        self.diary.push(format!("{} {what}", humantime::format_rfc3339_millis(SystemTime::now())));
+    }
+
+    fn announce(&mut self, what: &str) {
+        println!("{:>5} s: {what}", self.began.elapsed().as_secs());
+        self.note(what.to_owned());
     }
 
     fn count(&mut self, what: &'static str) {
@@ -99,6 +127,9 @@ impl Run {
     }
 
     fn begin(&mut self, who: Who, trouble: Trouble, end: usize) {
+        if let (Some(node), Trouble::Down) = (who, trouble) {
+            self.memory.kills[node] += usize::from(!self.site.has(who, &[trouble]));
+        }
         self.site.set(who, trouble, true);
         self.ends.entry((who, trouble)).and_modify(|known| *known = end.max(*known)).or_insert(end);
     }
@@ -107,6 +138,9 @@ impl Run {
         for ((who, trouble), _) in Vec::from_iter(self.ends.extract_if(.., |what, end| is_over(*what, *end))) {
             self.note(format!("no longer {trouble:?}: {}", who.map_or("the coordinator".into(), name)));
             if (who, trouble) == (None, Trouble::Down) {
+                // So that the second in which a node went offline tells which coordinator found that.
+                let past = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().subsec_nanos();
+                sleep(Duration::from_secs(1) - Duration::from_nanos(past.into()));
                 self.memory.note_start();
             }
             self.site.set(who, trouble, false);
@@ -121,7 +155,10 @@ impl Run {
     fn inflict(&mut self, step: usize, &Fault { kind, node, lasts, coin }: &Fault) {
         let (who, end) = (Some(node), step + lasts);
         match kind {
-            Kind::KillAgent => self.site.kill_agent(node),
+            Kind::KillAgent => {
+                self.memory.kills[node] += usize::from(!self.site.has(who, &[Trouble::Down]));
+                self.site.kill_agent(node);
+            }
             Kind::KillLauncher => {
                 self.site.kill_launcher(node);
                 self.begin(who, Trouble::Down, step + 1);
@@ -231,31 +268,76 @@ impl Run {
             if condition(self, &look) {
                 return look;
             }
-            assert!(Instant::now() < deadline, "gave up waiting for {what}");
+            if Instant::now() > deadline {
+                let told = look.told.map(|told| {
+                    let nodes = told.nodes.iter().filter(|node| !node.converged);
+                    let nodes = Vec::from_iter(nodes.map(|node| format!("{}: {:?}", node.name, node.reason)));
+                    format!("{}\n{}", told.rollout, nodes.join("\n"))
+                });
+                panic!("gave up waiting for {what}\n{}", told.unwrap_or_default());
+            }
             sleep(PACE);
         }
     }
 
-    /// Every node must put a file back with the coordinator gone, some of them across a power failure.
-    fn outlast_the_coordinator(&mut self) {
-        self.note("the coordinator is killed, and files are changed by hand".into());
-        self.begin(None, Trouble::Down, 0);
-        (0..NODES).step_by(5).for_each(|node| self.begin(Some(node), Trouble::Down, 0));
-        (0..NODES).for_each(|node| self.meddle(node, LARGE, Kind::DeleteFile));
-        self.end_troubles(|(who, _), _| who.is_some());
-        self.wait_until("all files to be put back", |run, _| run.memory.by_hand.is_empty());
+    fn end_round(&mut self) -> Look {
+        self.settle();
+        self.outlast_the_coordinator();
+        self.settle();
+        self.converge()
     }
 
-    /// Ends every trouble, and applies a last version, without the files that come and go.
-    fn converge(&mut self) -> Look {
+    /// Ends every trouble. With no new revision to free a node that is stuck, the latest must go out or be taken back.
+    fn settle(&mut self) {
+        self.announce("every trouble ends");
         self.end_troubles(|_, _| true);
-        self.wait_until("every node to be back and at rest", |run, look| {
-            let is_at_rest = |node: &muster_tests::Node| node.online && node.json["state"] != "working";
-            run.orders.is_empty() && look.told.as_ref().unwrap().nodes.iter().all(is_at_rest)
+        let look = self.wait_until("the fleet to settle by itself", |run, look| {
+            let Told { nodes, rollout } = look.told.as_ref().unwrap();
+            let is_over = match rollout["state"].as_str().unwrap() {
+                "done" => nodes.iter().all(|node| node.converged) || run.has_failed_a_latecomer(&rollout["revision"]),
+                "halted" => rollout["returning"] == 0,
+                _ => false,
+            };
+            let is_at_rest = nodes.iter().all(|node| node.online && node.json["state"] != "working");
+            run.orders.is_empty() && is_over && is_at_rest && poisoned(look) == 0
         });
+        if look.told.unwrap().nodes.iter().all(|node| node.converged) {
+            self.count("times that the fleet has converged with no new revision");
+        }
+    }
+
+    /// Such a node is taken back, and stays behind until the next revision.
+    fn has_failed_a_latecomer(&self, revision: &Value) -> bool {
+        let events = self.site.coordinator.run(&["events", "--limit", "5000"]).ok();
+        events.contains(&format!("revision {revision} failed on this node"))
+    }
+
+    /// With the coordinator gone, nodes must undo a change whose trigger fails and put a file back, some of them across
+    /// a power failure. One node cannot reach the coordinator when it returns.
+    fn outlast_the_coordinator(&mut self) {
+        self.announce("a trigger fails and files are deleted, with the coordinator gone");
+        self.site.machines.iter().for_each(|machine| machine.agent.write(HOLD, ""));
+        self.apply(true, |version| version.quality = Quality::Poison);
+        self.wait_until("a trigger to run", |run, look| run.orders.is_empty() && poisoned(look) > 0);
+        self.begin(None, Trouble::Down, 0);
+        let held = poisoned(&self.check());
+        (0..NODES).step_by(5).for_each(|node| self.begin(Some(node), Trouble::Down, 0));
+        self.site.machines.iter().for_each(|machine| fs::remove_file(machine.agent.path(HOLD)).unwrap());
+        (0..NODES).for_each(|node| self.meddle(node, LARGE, Kind::DeleteFile));
+        self.end_troubles(|(who, _), _| who.is_some());
+        self.wait_until("all files to be put back", |run, look| run.memory.by_hand.is_empty() && poisoned(look) == 0);
+        *self.memory.tally.entry("failed triggers undone with no coordinator").or_default() += held;
+
+        self.begin(Some(NODES - 1), Trouble::Cut, 0);
+        self.end_troubles(|(who, _), _| who.is_none());
+        self.check();
+    }
+
+    /// Applies a last version, without the files that come and go.
+    fn converge(&mut self) -> Look {
         self.version.has_extras = false;
         let before = self.memory.acknowledged_revision;
-        self.note("the last apply".into());
+        self.announce("the last apply");
         self.apply(false, |_| {});
         self.wait_until("the last apply", |run, _| run.orders.is_empty());
         assert!(self.memory.acknowledged_revision > before, "the last apply was refused");
@@ -279,6 +361,7 @@ impl Run {
         }
         assert!(!self.site.coordinator.log().contains("panicked"), "the coordinator has panicked");
         self.count("times that the fleet has converged");
+        self.announce("converged");
         look
     }
 

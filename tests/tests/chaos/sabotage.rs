@@ -20,6 +20,13 @@ const SABOTAGES: &[(usize, &str, Sabotage)] = &[
     (1, "the nodes are now", |_, look| drop(told(look).nodes.pop())),
     (1, "passes for well", |_, look| told(look).nodes[0].online = false),
     (1, "cannot have called", |memory, _| memory.note_start()),
+    (1, "just after a start", |memory, look| {
+        memory.note_start();
+        let node = &mut told(look).nodes[0];
+        (node.online, node.healthy, node.converged) = (false, false, false);
+        node.json["state"] = "offline".into();
+        node.reason = Some(format!("offline since {} UTC: not heard from", memory.started_at));
+    }),
     (2, "lost its VIP", |_, look| put(look, KEEPALIVED, "")),
     (2, "has lost /srv/large", |_, look| drop(look.machines[0].files.remove(LARGE))),
     (2, "does not put", |memory, look| {
@@ -47,7 +54,15 @@ const SABOTAGES: &[(usize, &str, Sabotage)] = &[
     }),
     (7, "is lost", |memory, _| memory.acknowledged_revision += 1),
     (7, "ended by itself", |_, look| look.machines[0].has_died = true),
-    (8, "runs agent exits", |_, look| told(look).nodes[0].commit = "exits".into()),
+    (8, "kept the faulty agent exits", |_, look| {
+        let slots = r#"{"kept":[{"label":"{\"commit\":\"exits\"}"}]}"#;
+        look.machines[0].records.insert("/slots.json".into(), slots.into());
+    }),
+    (8, "the good agent", |memory, look| {
+        memory.kills[0] = 1;
+        let history = r#"{"failed":{"commit":"next","cause":"it was killed by SIGKILL"}}"#;
+        look.machines[0].records.insert("/upgrade.json".into(), history.into());
+    }),
     (8, "the good agent", |_, look| {
         let history = r#"{"failed":{"commit":"next","cause":"it exited with status 1"}}"#;
         look.machines[0].records.insert("/upgrade.json".into(), history.into());

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
+use muster_tests::network::{CONTROL, Network};
 use muster_tests::{Agent, Build, Coordinator, Disk, built, restamp, run};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::fleet::{BYSTANDERS, FAULTY_COMMITS, GOOD_COMMIT, MOTD, ORIGINAL};
-use crate::lan::{self, Lan};
 use crate::{NODES, PEERS, name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,14 +34,15 @@ pub struct Site {
     pub machines: Vec<Machine>,
     pub disk: Disk,
     pub coordinator: Coordinator,
-    lan: Lan,
+    /// Node N is at site N + 1.
+    network: Network,
     troubles: BTreeSet<(Who, Trouble)>,
 }
 
 impl Site {
     /// A coordinator that has every release, and no node yet.
     pub fn new() -> Self {
-        let lan = Lan::new();
+        let network = Network::new(NODES);
         // Each start and each upgrade hashes an agent, and most of a debug build is symbols.
         let scratch = tempfile::tempdir().unwrap();
         let [agent, faulty] = ["muster-agent", "faulty-agent"].map(|program| {
@@ -49,10 +50,10 @@ impl Site {
             run(Command::new("strip").arg("-o").args([&stripped, &built(program)])).ok();
             stripped
         });
-        let mut coordinator = Coordinator::start_with(&Build::with_agent(&agent), lan::COORDINATOR, &[]);
+        let mut coordinator = network.coordinator(&Build::with_agent(&agent), &[CONTROL]);
         coordinator.stop();
         let disk = Disk::at(&coordinator.state_dir());
-        coordinator.restart();
+        network.control().enter(|| coordinator.restart());
         for (program, commit) in
             FAULTY_COMMITS.map(|commit| (&faulty, commit)).into_iter().chain([(&agent, GOOD_COMMIT)])
         {
@@ -60,7 +61,7 @@ impl Site {
             restamp(program, &path, commit);
             run(coordinator.command(&["release", "add"]).arg(path)).ok();
         }
-        Self { machines: Vec::new(), disk, coordinator, lan, troubles: BTreeSet::new() }
+        Self { machines: Vec::new(), disk, coordinator, network, troubles: BTreeSet::new() }
     }
 
     pub fn add_nodes(&mut self) {
@@ -69,7 +70,7 @@ impl Site {
             let disk = Disk::at(&agent.root());
             BYSTANDERS.iter().chain(&[MOTD]).for_each(|path| agent.write(path, ORIGINAL));
             let token = self.coordinator.join_token(if node < PEERS { "lb" } else { "web" }, &["--name", &name(node)]);
-            self.lan.on(node, || agent.restart_with(&token));
+            self.network.site(node + 1).enter(|| agent.restart_with(&token));
             self.machines.push(Machine { disk, launcher: agent.pids()[0], agent });
         }
     }
@@ -92,11 +93,11 @@ impl Site {
         match (trouble, who) {
             _ if !is_news => {}
             (Trouble::Down, None) if begins => self.coordinator.kill(),
-            (Trouble::Down, None) => self.coordinator.restart(),
+            (Trouble::Down, None) => self.network.control().enter(|| self.coordinator.restart()),
             (Trouble::Down, Some(node)) if begins => self.machines[node].agent.kill(),
             (Trouble::Down, Some(node)) => {
                 let Machine { agent, launcher, .. } = &mut self.machines[node];
-                self.lan.on(node, || agent.restart_with(""));
+                self.network.site(node + 1).enter(|| agent.restart_with(""));
                 *launcher = agent.pids()[0];
             }
             (Trouble::Frozen, _) if self.has(who, &[Trouble::Down]) => {}
@@ -108,12 +109,17 @@ impl Site {
                 nix::sys::signal::killpg(group, if begins { Signal::SIGSTOP } else { Signal::SIGCONT }).unwrap();
             }
             (Trouble::Cut | Trouble::WithoutUdp, _) => {
-                let those = |trouble| {
-                    Vec::from_iter(
-                        (0..NODES).filter(|node| self.has(Some(*node), &[trouble]) || self.has(None, &[trouble])),
-                    )
-                };
-                self.lan.drop_packets(&those(Trouble::Cut), &those(Trouble::WithoutUdp));
+                let mut rules = Vec::new();
+                for (who, trouble) in &self.troubles {
+                    let packets = match trouble {
+                        Trouble::Cut => "",
+                        Trouble::WithoutUdp => "meta l4proto udp",
+                        _ => continue,
+                    };
+                    let site = who.map_or(0, |node| node + 1);
+                    rules.extend(["iifname", "oifname"].map(|end| format!("{end} site{site} {packets} drop")));
+                }
+                self.network.filter(&Vec::from_iter(rules.iter().map(String::as_str)));
             }
             (Trouble::Full, _) => {
                 let disk = who.map_or(&self.disk, |node| &self.machines[node].disk);
