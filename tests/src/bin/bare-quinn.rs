@@ -4,6 +4,7 @@
 //!        bare-quinn clients DIRECTORY COUNT    each has a socket of its own, and answers each file with a report
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
+use std::collections::HashSet;
 use std::fs;
 use std::net::{SocketAddr, UdpSocket};
 use std::path::Path;
@@ -82,10 +83,11 @@ async fn server(directory: &Path, count: usize) {
         while let Some(incoming) = endpoint.accept().await {
             let (mut round, reported) = (round.clone(), reported.clone());
             tokio::spawn(async move {
+                let client = incoming.remote_address();
                 let (mut send, mut receive) = incoming.await?.accept_bi().await?;
                 loop {
                     receive.read_exact(&mut [0; REPORT]).await?;
-                    reported.send(())?;
+                    reported.send(client)?;
                     if round.changed().await.is_err() {
                         return anyhow::Ok(());
                     }
@@ -96,8 +98,9 @@ async fn server(directory: &Path, count: usize) {
     });
     loop {
         let began = Instant::now();
-        for _ in 0..count {
-            reports.recv().await;
+        let mut heard = HashSet::with_capacity(count);
+        while heard.len() < count {
+            heard.extend(reports.recv().await);
         }
         println!("all have reported after {} us", began.elapsed().as_micros());
         asked.recv().await;
@@ -119,14 +122,17 @@ async fn clients(directory: &Path, count: usize) {
     for _ in 0..count {
         let (endpoint, config) = (Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap(), config.clone());
         tokio::spawn(async move {
-            let connection = loop {
-                if let Ok(connection) = endpoint.connect_with(config.clone(), address, "bare.invalid").unwrap().await {
-                    break connection;
-                }
-            };
-            let (mut send, mut receive) = connection.open_bi().await.unwrap();
-            while send.write_all(&[1; REPORT]).await.is_ok() && receive.read_exact(&mut [0; STATE]).await.is_ok() {}
+            // A wave of handshakes loses packets, and with them some connections.
+            while attend(&endpoint, config.clone(), address).await.is_err() {}
         });
     }
     std::future::pending().await
+}
+
+async fn attend(endpoint: &Endpoint, config: quinn::ClientConfig, address: SocketAddr) -> anyhow::Result<()> {
+    let (mut send, mut receive) = endpoint.connect_with(config, address, "bare.invalid")?.await?.open_bi().await?;
+    loop {
+        send.write_all(&[1; REPORT]).await?;
+        receive.read_exact(&mut [0; STATE]).await?;
+    }
 }
