@@ -1,7 +1,9 @@
 //! Sends blobs: only those in the asking node's own desired state, and only so many at a time.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +31,11 @@ const SLOW_LANE: usize = 256;
 /// A node that makes no room for this long loses its transfer, and resumes where it was. It makes room for a quarter of
 /// its window at a time, so this is a rate of about 4 KB/s.
 const STALL: Duration = Duration::from_secs(120);
+/// Deltas that are kept in memory because the disk would not take them. A fleet needs one for each binary that it runs.
+const MOST_UNSTORED: usize = 8;
+
+/// By target and base.
+type Unstored = VecDeque<((Hash, Hash), Arc<[u8]>)>;
 
 pub struct Want {
     hash: Hash,
@@ -52,7 +59,7 @@ pub struct Transfers {
     turns: Semaphore,
     slow_lane: Semaphore,
     /// Held while a delta is made, so that a wave of nodes causes one computation.
-    making_delta: Mutex<()>,
+    making_delta: Mutex<Unstored>,
 }
 
 impl Default for Transfers {
@@ -86,21 +93,14 @@ impl Transfers {
             (None, Some(bytes)) => (Content::Rendered(bytes.clone()), blob.size),
             // Another coordinator asks whether it may send its own copy.
             (None, None) if want.offset == blob.size => (Content::Rendered(Arc::default()), blob.size),
-            (base, _) => {
-                let path = match base {
-                    Some(base) => self.delta(daemon, blob, base).await?,
-                    None => daemon.blobs.path(want.hash),
-                };
-                let file = File::open(path).context("the coordinator cannot read its copy")?;
-                let size = file.metadata()?.len();
-                (Content::Stored(Arc::new(file)), size)
-            }
+            (None, None) => Content::stored(&daemon.blobs.path(want.hash))?,
+            (Some(base), _) => self.delta(daemon, blob, base).await?,
         };
         ensure!(want.offset <= size, "the offset lies past its end");
         Ok(Transfer { content, size, want })
     }
 
-    async fn delta(&self, daemon: &Daemon, target: Blob, base: Hash) -> Result<std::path::PathBuf> {
+    async fn delta(&self, daemon: &Daemon, target: Blob, base: Hash) -> Result<(Content, u64)> {
         // Both must be agent binaries: a delta against any other blob would tell something about that blob.
         let sizes = daemon.engine.read(move |engine, _| {
             let size = |hash| {
@@ -120,15 +120,29 @@ impl Transfers {
         ensure!(base_size.max(target_size) <= blob::MAX_DELTA_INPUT, "the binaries are too large for a delta");
 
         let path = daemon.blobs.delta_path(target.hash, base);
-        let _alone = self.making_delta.lock().await;
-        if !path.try_exists()? {
-            let (blobs, path) = (daemon.blobs.clone(), path.clone());
-            spawn_blocking(move || {
-                durable::replace(&path, &blob::make_delta(&blobs.read(base)?, &blobs.read(target.hash)?)?, 0o600)
-            })
-            .await??;
+        let mut unstored = self.making_delta.lock().await;
+        if path.try_exists()? {
+            return Content::stored(&path);
         }
-        Ok(path)
+        let (key, blobs) = ((target.hash, base), daemon.blobs.clone());
+        let delta = match unstored.iter().find(|(known, _)| *known == key) {
+            Some((_, delta)) => delta.clone(),
+            None => {
+                let make = move || -> Result<_> {
+                    let delta = blob::make_delta(&blobs.read(base)?, &blobs.read(target.hash)?)?;
+                    Ok((durable::replace(&path, &delta, 0o600), Arc::<[u8]>::from(delta)))
+                };
+                let (stored, delta) = spawn_blocking(make).await??;
+                if let Err(error) = stored {
+                    tracing::warn!("cannot store a delta of an agent, so it is kept in memory: {error}");
+                    unstored.truncate(MOST_UNSTORED - 1);
+                    unstored.push_front((key, delta.clone()));
+                }
+                delta
+            }
+        };
+        let size = delta.len() as u64;
+        Ok((Content::Rendered(delta), size))
     }
 
     /// `own`: the turns of the node that asks.
@@ -195,6 +209,13 @@ impl Transfer {
 }
 
 impl Content {
+    /// With its size.
+    fn stored(path: &Path) -> Result<(Self, u64)> {
+        let file = File::open(path).context("the coordinator cannot read its copy")?;
+        let size = file.metadata()?.len();
+        Ok((Self::Stored(Arc::new(file)), size))
+    }
+
     fn frame(&self, offset: u64, length: usize, packed: bool) -> Result<Vec<u8>> {
         let mut chunk = vec![0; length];
         match self {

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use muster_tests::{Agent, Coordinator, Disk, wait_for};
+use muster_shared::blob::Blob;
+use muster_tests::{Agent, Build, Candidate, Coordinator, Disk, Relay, wait_for};
 
 use crate::{FLEET, NO_SPACE, with_motd};
 
@@ -65,4 +66,24 @@ fn it_answers_and_even_starts_on_a_full_disk_loses_nothing_and_goes_on_when_ther
     let listed = tokens(&coordinator);
     assert!(acknowledged.iter().all(|name| listed.contains(name)), "{listed}");
     coordinator.wait_until_converged(1);
+}
+
+#[test]
+fn a_delta_that_does_not_fit_is_made_once_and_sent_from_memory() {
+    let (relay, coordinator) = Relay::with_coordinator(&Build::current());
+    coordinator.apply(FLEET);
+    let _agents = ["edge-1", "edge-2"].map(|name| Agent::join(&coordinator, "edge", name));
+    let candidate = Candidate::good("next");
+    let wanted = candidate.add_to(&coordinator, "120s");
+    let [target, base] = [candidate.path(), coordinator.build().agent()]
+        .map(|path| Blob::of_reader(fs::File::open(path).unwrap()).unwrap());
+    // This delta is too small to fill a disk that still takes a revision. Only the first attempt to store it fails.
+    let delta = coordinator.state_dir().join(format!("blobs/{}.from-{}", target.hash, base.hash));
+    std::os::unix::fs::symlink("/dev/full", delta.with_added_extension("new")).unwrap();
+
+    coordinator.apply(&format!("{FLEET}{wanted}"));
+    assert!(coordinator.nodes().iter().all(|node| node.commit == "next"));
+    assert!(coordinator.log().contains(NO_SPACE));
+    assert!(!delta.exists(), "it was made again");
+    assert!(relay.delivered() < target.size / 10, "{} bytes were sent", relay.delivered());
 }
