@@ -128,7 +128,7 @@ pub fn much_is_disconnected(world: &World) -> bool {
 pub fn decide(world: &World, now: Now) -> Steps {
     let mut steps = Steps::default();
     for node in world.nodes.values().filter(|node| node.leaving) {
-        let held = super::recovery::undrainable(world, node).map(Leave::Later);
+        let held = super::recovery::stays(world, node).map(Leave::Later);
         match held.unwrap_or_else(|| leaving::decide(world, node, now)) {
             Leave::Drain => steps.now.push(Step::Drain(node.id.clone())),
             Leave::Now => steps.now.push(Step::Dismiss(node.id.clone())),

@@ -33,6 +33,18 @@ pub fn undrainable(world: &World, node: &Node) -> Option<String> {
     Some(format!("{} is ahead of the backup, and hears of no drain until an apply has taken it on", deaf.name))
 }
 
+/// Why a node must not begin to leave yet. The last balancer that was ahead may still be sending to it, by a state that
+/// no record shows.
+pub fn stays(world: &World, node: &Node) -> Option<String> {
+    let wave = world.transit.wave.as_ref().filter(|_| world.recovery.since.is_some() && node.upkeep.drain.is_none());
+    let is_changing = |other: &&Node| {
+        let presence = world.seen.presence.get(&other.id);
+        !other.virtual_addresses.is_empty() && presence.is_some_and(|presence| presence.verdict().is_none())
+    };
+    let changing = || wave?.members.keys().filter_map(|id| world.nodes.get(id)).find(is_changing);
+    undrainable(world, node).or_else(|| changing().map(|other| format!("{} is taking its new state", other.name)))
+}
+
 /// How a withheld node stands, unless the usual account says it.
 pub fn standing(world: &World, node: &Node) -> Option<(Stage, String)> {
     let (withheld, name) = (world.withheld.get(&node.id)?, &node.name);
