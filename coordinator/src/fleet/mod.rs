@@ -11,9 +11,10 @@ mod policy;
 mod secrets;
 pub mod typed;
 pub mod vip;
+mod weight;
 mod window;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use muster_shared::blob::{Blob, Hash};
@@ -44,8 +45,8 @@ pub struct Fleet {
     pub pools: BTreeMap<Name, Pool>,
     pub nodes: BTreeMap<Hostname, NodeSettings>,
     pub entries: Vec<Entry>,
-    /// No node gets more resources than this from `entries` and the settings in `host`.
-    pub heaviest: usize,
+    #[serde(skip)]
+    heaviest: index::Derived<usize>,
     pub collects: Vec<Collect>,
     pub vips: BTreeMap<Name, vip::Vip>,
     pub host: host::Host,
@@ -81,7 +82,7 @@ pub struct Rack {
     /// In the order in which they are claimed.
     pub machines: Vec<Machine>,
     #[serde(skip)]
-    index: index::MachineIndex,
+    index: index::Derived<HashMap<MachineId, usize>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ pub struct Collected {
 }
 
 pub fn collect(entry: &Collect, fleet: &Fleet, exports: &Index) -> Collected {
-    let room = MAX_OF_A_NODE.saturating_sub(fleet.heaviest) / fleet.collects.len().max(1);
+    let room = MAX_OF_A_NODE.saturating_sub(fleet.heaviest()) / fleet.collects.len().max(1);
     let (found, surplus) = ration(exports.find(&entry.from, Some(fleet)), room);
     let files = found.iter().filter_map(|found| {
         let (name, value) = (file_name(found.publisher.name.as_str(), found.record()), found.record().value.as_bytes());

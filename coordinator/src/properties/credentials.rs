@@ -1,15 +1,23 @@
-//! Encodings, `clouds.yaml`, jump hosts, user data, and a request to the bootstrap port.
+//! Encodings, `clouds.yaml`, jump hosts, user data, a request to the bootstrap port, and a backup.
 #![allow(clippy::unwrap_used, reason = "a panic is how a check fails")]
 
 use futures_util::FutureExt;
 
+use crate::backup::archive;
 use crate::bootstrap::{check_own, port};
 use crate::fleet::properties::clouds_yaml;
 use crate::fleet::typed;
 use crate::providers::ssh::Jump;
 
 pub fn seeds() -> Vec<Vec<u8>> {
+    let part = |tag: u8, body: &[u8]| [&[tag][..], &(body.len() as u64).to_be_bytes(), body].concat();
+    let summary =
+        br#"{"created_at":"2026-01-01T00:00:00Z","commit":"a","nodes":0,"addresses":[],"warnings":[],"lacks":[]}"#;
+    let parts = [part(b'S', summary), part(b'K', b"k"), part(b'N', b"a/1"), part(b'V', b"{}"), part(b'B', b"blob")];
+    let backup = [&b"muster-backup 1\n"[..], &parts.concat()].concat();
+    assert!(archive::read(&sealed(&backup)[..], |_| Ok(())).is_ok(), "the seed is no backup");
     [
+        &backup[..],
         include_bytes!("../../../examples/cloud-ibm/clouds.yaml"),
         &b"---\nbase: &base { user_name: 'ops' }\nibm:\n  <<: *base\n  api-key: >-\n    hunter2\n  list: [1, ~]\n"[..],
         b"{\"userName\": \"ops\", \"apiKey\": \"hunter2\"}",
@@ -25,6 +33,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(bytes: &[u8]) {
     request(bytes);
+    if bytes.starts_with(b"muster-") {
+        backup(bytes);
+    }
     let Ok(text) = typed::decode(bytes) else { return };
     encodings(&text);
     account(&text);
@@ -66,4 +77,20 @@ fn request(bytes: &[u8]) {
         assert!(bytes.windows(2).any(|pair| pair == b"\n\n") || bytes.windows(3).any(|end| end == b"\n\r\n"));
     }
     assert!(bytes.len() - rest.len() <= 4 << 10);
+}
+
+/// No edit gets past the checksum, so a right one is added.
+fn sealed(parts: &[u8]) -> Vec<u8> {
+    let file = [parts, b"E", &32_u64.to_be_bytes()].concat();
+    [&file[..], blake3::hash(&file).as_bytes()].concat()
+}
+
+fn backup(parts: &[u8]) {
+    let read = |file: &[u8]| archive::read(file, |_| Ok(()));
+    let mut file = sealed(parts);
+    let Ok(contents) = read(&file) else { return };
+    assert!(contents.key_file.len() < parts.len());
+    assert!(read(&file[..file.len() - 1]).is_err() && read(&[&file[..], b"E"].concat()).is_err());
+    file[parts.len() / 2] ^= 1;
+    assert!(read(&file).is_err());
 }

@@ -197,7 +197,7 @@ fn one_nodes_bad_record_is_reported_once_and_the_others_arrive() {
 #[test]
 fn collected_files_come_and_go_and_a_full_directory_is_cut_from_those_who_filled_it() {
     let entry = "[[collect]]\npools = ['lb']\nfrom = { kinds = ['key'] }\ndirectory = '/keys/'\nsuffix = '.pub'\nmode = '0640'\n";
-    // Nine entries share a node's room, which leaves 2,000 files for each.
+    // Nine entries share a node's room, which leaves 2,111 files for each.
     let others = "[[collect]]\nnodes = ['none']\ndirectory = '/other'\n".repeat(8);
     let mut sim = Sim::converged(&format!("{POOLS}{entry}{others}"), &[("web", 4), ("lb", 1)]);
     sim.export("web-4", &["key/../../etc/passwd=two\nlines\n", "other/x=1"]);
@@ -209,7 +209,7 @@ fn collected_files_come_and_go_and_a_full_directory_is_cut_from_those_who_filled
     let many: Vec<_> = (0..1000).map(|n| format!("key/{n}=")).collect();
     ["web-1", "web-2", "web-3"].into_iter().for_each(|node| sim.export(node, &many));
     sim.advance(3);
-    assert_eq!((files(&mut sim).len(), sim.sent("lb-1", path).is_some()), (2000, true));
+    assert_eq!((files(&mut sim).len(), sim.sent("lb-1", path).is_some()), (2111, true));
     assert_eq!(sim.engine.export_problems().len(), 3);
 
     sim.export("web-4", &["other/x=1"]);

@@ -184,7 +184,12 @@ fn the_files_of_one_node_are_counted_apart_from_those_of_the_fleet() {
         each(count, |n| format!("[[files]]\npath = '/{n}'\nsource = 'tree'\n{}\n", select(n)))
     };
     let fleet = desk.load(&trees(21, &|n| format!("nodes = ['n{}']", n.saturating_sub(18)))).unwrap();
-    assert_eq!((fleet.entries.len(), fleet.heaviest), (21_000, MAX_OF_A_NODE));
+    assert_eq!((fleet.entries.len(), fleet.heaviest()), (21_000, MAX_OF_A_NODE));
+    let twice = trees(2, &|n| ["pools = 'p'\ntags = 'a'", "pools = 'q'"][n].to_owned());
+    let stored =
+        serde_json::to_string(&desk.load(&format!("pools = {{ p.tags = 'a', q = {{}} }}\n{twice}")).unwrap()).unwrap();
+    assert!(!stored.contains("heaviest"));
+    assert_eq!(serde_json::from_str::<Fleet>(&stored).unwrap().heaviest(), 1000);
     let tagged = "pools.p.tags = ['a']\nnodes.n.tags = ['b']\n";
     let both = trees(20, &|n| format!("tags = ['{}']", ["a", "b"][n % 2]));
     desk.refuses(&format!("{tagged}{both}"), "one node could get 20000 files and other resources, and can have 19000");

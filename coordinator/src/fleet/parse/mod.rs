@@ -19,7 +19,6 @@ mod tests;
 #[cfg(test)]
 mod variants;
 mod vips;
-mod weight;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -120,17 +119,9 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
     let collects = exports::collects(root, &selectable);
     let vips = vips::vips(root, &selectable, &entries, sources);
     let host = host::host(root, &selectable, &vips, &entries);
-    let heaviest = weight::heaviest(&pools, &nodes, &entries, &host);
-    if heaviest > MAX_OF_A_NODE {
-        let why = format!("one node could get {heaviest} files and other resources, and can have {MAX_OF_A_NODE}");
-        root.get("files")
-            .as_ref()
-            .unwrap_or(root.item())
-            .reject(why, "deliver a large tree as a package or an archive");
-    }
     let exec = agent.as_ref().and_then(|agent| agent.read("exec", Item::flag)).unwrap_or(true);
     let vars = vars(root);
-    Some(Fleet {
+    let fleet = Fleet {
         name: name?,
         domain,
         commit,
@@ -140,14 +131,23 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
         pools,
         nodes,
         entries,
-        heaviest,
+        heaviest: Default::default(),
         collects,
         vips,
         host,
         exec,
         templates: std::mem::take(&mut sources.templates),
         template_secrets: std::mem::take(&mut sources.template_secrets),
-    })
+    };
+    let heaviest = fleet.heaviest();
+    if heaviest > MAX_OF_A_NODE {
+        let why = format!("one node could get {heaviest} files and other resources, and can have {MAX_OF_A_NODE}");
+        root.get("files")
+            .as_ref()
+            .unwrap_or(root.item())
+            .reject(why, "deliver a large tree as a package or an archive");
+    }
+    Some(fleet)
 }
 
 fn nodes(root: &Table<'_>) -> BTreeMap<Hostname, NodeSettings> {

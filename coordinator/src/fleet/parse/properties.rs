@@ -58,8 +58,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Bundle, Invalid> {
     let base = DIRECTORY.with(|directory| directory.path().to_owned());
     let own = base.join("own.j2");
     let (fleet, template) = text.split_once(PAGE_BREAK).unwrap_or((&text, ""));
-    // See the properties of templates for why one with `*` is left out.
-    if template.is_empty() || template.contains('*') {
+    if template.is_empty() {
         _ = fs::remove_file(own)
     } else {
         fs::write(own, template).unwrap()

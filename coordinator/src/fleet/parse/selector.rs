@@ -5,26 +5,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_shared::names::{Hostname, Name};
 
 use super::reader::{Item, Table};
+use crate::fleet::index::{PoolIndex, PoolSet};
 use crate::fleet::{NodeSettings, Pool, Selector};
 
 /// What there is to select by.
 pub struct Selectable<'a> {
     pub pools: &'a BTreeMap<Name, Pool>,
-    /// Every tag, with the pools that have it, and those in which some machine has it.
-    tags: BTreeMap<&'a Name, (Vec<&'a Name>, BTreeSet<&'a Name>)>,
+    index: PoolIndex<'a>,
+    /// Every tag, with the pools in which some machine has it.
+    tags: BTreeMap<&'a Name, BTreeSet<&'a Name>>,
 }
 
 impl<'a> Selectable<'a> {
     pub fn new(pools: &'a BTreeMap<Name, Pool>, nodes: &'a BTreeMap<Hostname, NodeSettings>) -> Self {
-        let mut tags = BTreeMap::<_, (Vec<_>, BTreeSet<_>)>::new();
+        let mut tags = BTreeMap::<_, BTreeSet<_>>::new();
         for (name, pool) in pools {
-            pool.tags.iter().for_each(|tag| tags.entry(tag).or_default().0.push(name));
+            pool.tags.iter().for_each(|tag| _ = tags.entry(tag).or_default());
             for tag in pool.rack.iter().flat_map(|rack| &rack.machines).flat_map(|machine| &machine.tags) {
-                tags.entry(tag).or_default().1.insert(name);
+                tags.entry(tag).or_default().insert(name);
             }
         }
         nodes.values().flat_map(|node| &node.tags).for_each(|tag| _ = tags.entry(tag).or_default());
-        Self { pools, tags }
+        Self { pools, index: PoolIndex::new(pools), tags }
     }
 
     pub fn pool(&self, item: &Item<'_>) -> Option<Name> {
@@ -62,16 +64,14 @@ impl<'a> Selectable<'a> {
     }
 
     pub fn reach(&self, select: &Selector) -> Reach {
-        let mut named = select.clone();
-        let tagged = select.tags.iter().filter_map(|tag| self.tags.get(tag)).flat_map(|(pools, _)| pools);
-        named.pools.extend(tagged.map(|&pool| pool.clone()));
-        Reach { is_everything: select.is_everything(), named }
+        let (tags, nodes) = (select.tags.clone(), select.nodes.clone());
+        Reach { is_everything: select.is_everything(), pools: self.index.named_by(select), tags, nodes }
     }
 
     /// Whether it selects some of a pool's machines, as far as the file tells.
     pub fn touches(&self, select: &Selector, name: &Name) -> bool {
         self.pools.get(name).is_some_and(|pool| select.covers(name, pool))
-            || select.tags.iter().filter_map(|tag| self.tags.get(tag)).any(|(_, pools)| pools.contains(name))
+            || select.tags.iter().filter_map(|tag| self.tags.get(tag)).any(|pools| pools.contains(name))
     }
 }
 
@@ -80,7 +80,9 @@ impl<'a> Selectable<'a> {
 pub struct Reach {
     is_everything: bool,
     /// With the pools that have its tags.
-    named: Selector,
+    pools: PoolSet,
+    tags: BTreeSet<Name>,
+    nodes: BTreeSet<Hostname>,
 }
 
 impl Reach {
@@ -88,15 +90,15 @@ impl Reach {
     pub fn meets(&self, other: &Self) -> bool {
         self.is_everything
             || other.is_everything
-            || !self.named.pools.is_disjoint(&other.named.pools)
-            || !self.named.tags.is_disjoint(&other.named.tags)
-            || !self.named.nodes.is_disjoint(&other.named.nodes)
+            || self.pools.meets(&other.pools)
+            || !self.tags.is_disjoint(&other.tags)
+            || !self.nodes.is_disjoint(&other.nodes)
     }
 
     pub fn add(&mut self, other: &Self) {
         self.is_everything |= other.is_everything;
-        self.named.pools.extend(other.named.pools.iter().cloned());
-        self.named.tags.extend(other.named.tags.iter().cloned());
-        self.named.nodes.extend(other.named.nodes.iter().cloned());
+        self.pools = self.pools.with(&other.pools);
+        self.tags.extend(other.tags.iter().cloned());
+        self.nodes.extend(other.nodes.iter().cloned());
     }
 }

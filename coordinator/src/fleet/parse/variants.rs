@@ -128,7 +128,13 @@ fn secret(fleet: &str, file: &[u8]) -> Result<String, String> {
 fn clouds_yaml_is_the_same_however_it_was_saved() {
     const FLEET: &str = "[providers.c]\nkind = 'ibm'\ncredentials = 'file'";
     let clean = "# “Zürich”\nclouds:\n  ibm:\n    userName: ops\n    apiKey: \"hush\"\n";
-    let edits = [("userName", "USER_NAME "), (": ops", ": \tops # Zoë’s"), ("\n", "  \n\n"), ("hush", " hush\\n")];
+    let edits = [
+        ("userName", "USER_NAME "),
+        (": ops", ": \tops\t# Zoë’s"),
+        ("clouds:", "note: Zoë’s username\nclouds:"),
+        ("\n", "  \n\n"),
+        ("hush", " hush\\n"),
+    ];
     for bytes in saved_in_every_way(clean).into_iter().chain(edits.map(|(from, to)| clean.replace(from, to).into())) {
         assert_eq!(secret(FLEET, &bytes).as_deref(), Ok("ops:hush"));
     }

@@ -1,4 +1,4 @@
-//! Refuses a template on which the engine would overflow the stack, or panic.
+//! Refuses a template on which the engine would overflow the stack, panic, or work with no limit.
 //!
 //! It limits blocks and brackets, but recurses with no limit for each operator in a chain and each `elif`.
 
@@ -9,16 +9,19 @@ pub const MAX_CHAIN: usize = 300;
 /// Within one pair of brackets.
 #[derive(Default)]
 struct Level {
-    /// Since the last comma: the operators, and the deepest pair of brackets.
+    /// In this term: the operators, and the deepest pair of brackets.
     operators: usize,
     inner: usize,
+    /// Since the last comma: the `and`, `or` and `if` between terms, and the deepest term before this one.
+    joints: usize,
+    term: usize,
     /// Before the last comma.
     deepest: usize,
 }
 
 impl Level {
     fn depth(&self) -> usize {
-        self.deepest.max(self.operators + self.inner)
+        self.deepest.max(self.joints + self.term.max(self.operators + self.inner))
     }
 }
 
@@ -35,20 +38,59 @@ fn depth(tokens: &[Token<'_>]) -> usize {
                 (level.operators, level.inner) = (level.operators + 1, level.inner.max(inner));
             }
             Token::Sign(',') => level = Level { deepest: level.depth(), ..Level::default() },
-            Token::Sign(_) | Token::Word("not" | "and" | "or" | "if" | "in" | "is") => level.operators += 1,
+            Token::Word("and" | "or" | "if") => {
+                let term = level.term.max(level.operators + level.inner);
+                level = Level { joints: level.joints + 1, term, deepest: level.deepest, ..Level::default() };
+            }
+            Token::Sign(_) | Token::Word("not" | "in" | "is") => level.operators += 1,
             Token::Word(_) | Token::Text(_) => {}
         }
     }
     level.depth() + outer.iter().map(Level::depth).sum::<usize>()
 }
 
+fn is_literal(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_ascii_digit()) || ["true", "false", "none", "True", "False", "None"].contains(&word)
+}
+
+fn is_name(token: Option<&Token<'_>>) -> bool {
+    const KEYWORDS: [&str; 7] = ["and", "or", "not", "in", "is", "if", "else"];
+    matches!(token, Some(Token::Word(word)) if !is_literal(word) && !KEYWORDS.contains(word))
+}
+
+/// The engine works out `[1] * 90000000 ~ ""` while it compiles, where no step is counted. A name on either side of the
+/// `*` puts that off until they are.
+fn repeats_a_constant_list(tokens: &[Token<'_>]) -> bool {
+    let back = |at: usize, steps: usize| at.checked_sub(steps).and_then(|at| tokens.get(at));
+    let is_star = |token: Option<&Token<'_>>| token == Some(&Token::Sign('*'));
+    // For each open bracket: where it is, the names before it, and whether it holds a list.
+    let (mut open, mut names) = (Vec::<(usize, usize, bool)>::new(), 0);
+    for (at, token) in tokens.iter().enumerate() {
+        let mut is_list = *token == Token::Sign(',');
+        names += usize::from(is_name(Some(token)));
+        if let Token::Sign(bracket @ ('(' | '[' | '{')) = token {
+            open.push((at, names, *bracket == '['));
+        } else if let Token::Sign(')' | ']' | '}') = token
+            && let Some((start, names_before, holds_list)) = open.pop()
+        {
+            let is_applied = is_name(back(start, 1)) || matches!(back(start, 1), Some(Token::Sign(')' | ']')));
+            is_list = holds_list && !is_applied && names == names_before;
+            let by_constant = (is_star(back(start, 1)) && !is_name(back(start, 2)))
+                || (is_star(tokens.get(at + 1)) && !is_name(tokens.get(at + 2)));
+            if is_list && by_constant {
+                return true;
+            }
+        }
+        if let Some((_, _, holds_list)) = open.last_mut() {
+            *holds_list |= is_list;
+        }
+    }
+    false
+}
+
 /// After `as`, the engine parses any expression, and then panics unless it is a name.
 fn imports_as_a_name(tokens: &[Token<'_>]) -> bool {
     let Some(at) = tokens.iter().position(|token| *token == Token::Word("as")) else { return false };
-    let is_literal = |word: &str| {
-        word.starts_with(|c: char| c.is_ascii_digit())
-            || ["true", "false", "none", "True", "False", "None"].contains(&word)
-    };
     match tokens[at + 1..] {
         [Token::Word(name)] | [Token::Word(name), Token::Word("with" | "without"), Token::Word("context")] => {
             !is_literal(name)
@@ -71,6 +113,9 @@ pub fn check(name: &str, source: &str) -> Result<(), String> {
                 return fail("write {% import \"FILE\" as name %}, with a plain name and no quotes around it");
             }
             _ => {}
+        }
+        if repeats_a_constant_list(tokens.get(usize::from(is_statement)..).unwrap_or_default()) {
+            return fail("give the list a name before you repeat it: {% set one = [0] %}, then `one * 3`");
         }
         if branches + depth(&tokens) > MAX_CHAIN {
             return fail(&format!(
@@ -95,6 +140,25 @@ mod tests {
             let outcome = check("t", &format!("{{% import 'a' as {name} %}}"));
             assert_eq!(outcome.map_err(|why| why.contains("plain name")), if is_good { Ok(()) } else { Err(true) });
         }
+    }
+
+    #[test]
+    fn a_list_is_repeated_only_where_steps_are_counted() {
+        for bomb in ["[1] * 90000000 ~ ''", "0 in 9000 * 9000 * (1, 2)", "(([1] + [2]) or 1) * (9 ** 8) == 1"] {
+            for tag in [format!("{{{{ {bomb} }}}}"), format!("{{% if {bomb} %}}{{% endif %}}")] {
+                assert!(check("t", &tag).unwrap_err().contains("give the list a name"), "{tag}");
+            }
+        }
+        for fine in ["a[0] * 1024", "(1 + 2) * 3", "f(1, 2) * 3", "[0] * n", "2 * ([1, 2] | max)", "'-' * 80"] {
+            assert_eq!(check("t", &format!("* * {{{{ {fine} }}}}")), Ok(()), "{fine}");
+        }
+        let named = "{% set one = [1] %}{{ (one * 90000000) | join }}";
+        assert!(check("t", named).is_ok() && environment().render_str(named, minijinja::Value::UNDEFINED).is_err());
+    }
+
+    #[test]
+    fn a_term_of_a_condition_counts_once() {
+        assert_eq!(check("t", &format!("{{{{ {} a }}}}", "node.name == 'a' or ".repeat(MAX_CHAIN - 5))), Ok(()));
     }
 
     /// A test's stack is as small as that of the coordinator's threads.

@@ -37,10 +37,6 @@ fn scanning(source: &str) {
     let (references, mut secrets) = (scan::references(source), TemplateSecrets::default());
     scan::note_secrets(source, &mut secrets);
     assert!(references.iter().all(|reference| (1..=source.lines().count()).contains(&reference.line)));
-    // The engine works out a constant such as `[1] * 90000000 ~ ""` while it compiles, with no fuel, for seconds.
-    if source.contains('*') {
-        return;
-    }
     if let Err(why) = super::check("t", source) {
         return assert!(why.starts_with("template ") && !why.contains(char::is_control), "{why}");
     }

@@ -37,9 +37,10 @@ pub fn clouds_yaml(text: &str) -> Result<String, String> {
     let slip = |line: &str| typed::slip(line).filter(|_| !line.trim_start().starts_with('#'));
     // YAML takes these for part of a key or a value, or blames another line.
     for (number, line) in (1..).zip(text.lines()) {
-        let plain = line.to_lowercase().replace(['_', '-'], "");
-        let field = line.split(" #").next().filter(|_| plain.contains("apikey") || plain.contains("username"));
-        if let Some(slip) = field.and_then(slip) {
+        let key: String = line.chars().take_while(|c| *c != ':').filter(char::is_ascii_alphabetic).collect();
+        let is_field = spells(&key, "apikey") || spells(&key, "username");
+        let comment = [" #", "\t#"].into_iter().filter_map(|start| line.find(start)).min();
+        if let Some(slip) = slip(&line[..comment.unwrap_or(line.len())]).filter(|_| is_field) {
             return Err(format!("line {number} of this file cannot be right: {slip}"));
         }
     }
