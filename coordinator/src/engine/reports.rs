@@ -193,7 +193,9 @@ impl Engine {
         }
         if !std::mem::replace(&mut self.grace_over, true) {
             let is_missing = |node: &&Node| {
-                node.build.is_some() && node.absence.is_none() && !self.world.seen.presence.contains_key(&node.id)
+                let seen = &self.world.seen;
+                let has_called = seen.presence.contains_key(&node.id) || seen.lost_at.contains_key(&node.id);
+                node.build.is_some() && node.absence.is_none() && !has_called
             };
             for id in self.world.nodes.values().filter(is_missing).map(|node| node.id.clone()).collect::<Vec<_>>() {
                 self.mark_absent(&id, "not heard from since the coordinator started", false, now);
