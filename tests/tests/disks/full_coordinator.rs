@@ -19,7 +19,7 @@ fn on_own_disk() -> (Coordinator, Disk) {
 #[test]
 fn an_upload_that_does_not_fit_names_the_cause_and_leaves_nothing_behind() {
     let (coordinator, disk) = on_own_disk();
-    coordinator.write("large", vec![7; 20 << 20]);
+    coordinator.write("large", vec![7; 4 << 20]);
     let fleet = format!("{FLEET}[[files]]\npath = '/large'\nsource = 'large'");
     disk.leave(1 << 20);
     coordinator.try_apply(&fleet, &[]).fails(1).says("cannot store the file").says(NO_SPACE);
