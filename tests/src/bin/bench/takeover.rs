@@ -54,15 +54,17 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
     cluster[0].wait_until_converged(NODES);
 
     let rounds = if thorough { 5 } else { 2 };
-    let bare = Vec::from_iter((0..rounds).map(|_| bare_lease(&cluster.etcd)));
+
     for (fate, word) in [(Fate::Killed, "killed"), (Fate::Paused, "paused"), (Fate::Stopped, "stopped")] {
-        let (led, back): (Vec<_>, Vec<_>) = (0..rounds).map(|_| take_over(&mut cluster, fate)).unzip();
+        // The baseline goes between the rounds, because an agent whose last link was short waits longer to dial again.
+        let round = |_| (bare_lease(&cluster.etcd), take_over(&mut cluster, fate));
+        let (bare, (led, back)): (Vec<_>, (Vec<_>, Vec<_>)) = (0..rounds).map(round).unzip();
         let figure = format!("Another coordinator takes changes after the leader is {word}");
         table.add(
             Row::new(&format!("takeover-{word}"), &figure, Value::times(led))
                 .at_most(Value::millis(10_000))
                 .also(&format!("all {NODES} nodes are back"), Value::times(back))
-                .baseline("a bare lease runs out", Value::times(bare.clone())),
+                .baseline("a bare lease runs out", Value::times(bare)),
         );
     }
 }
