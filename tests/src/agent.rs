@@ -5,6 +5,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
+use muster_agent::layout::STATE_DIR;
+use muster_shared::desired::Release;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -13,6 +15,7 @@ use crate::build::Build;
 use crate::command::{Ran, run};
 use crate::coordinator::{Coordinator, without_outer_settings};
 use crate::process::{Process, read_log, show_log};
+use crate::wait::wait_for;
 
 /// `muster-agent run --root DIR`: a launcher and its child. Paths are given as the node sees them, like "/etc/motd".
 pub struct Agent {
@@ -153,6 +156,14 @@ impl Agent {
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let path = self.path(path);
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, content)).unwrap();
+    }
+
+    /// Waits until the launcher runs this candidate.
+    #[track_caller]
+    pub fn wait_for_trial(&self, release: &Release) {
+        let slot = self.path(format!("{STATE_DIR}/slots/{}", release.binary.unwrap().hash));
+        let runs_it = |pid: &Pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == slot);
+        wait_for("the candidate to run", || self.pids().iter().any(runs_it));
     }
 }
 

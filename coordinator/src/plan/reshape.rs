@@ -103,31 +103,16 @@ impl Newcomer<'_> {
         let name = register.name(pattern, self.own_name, slots, None)?;
         let address = claim.as_ref().and_then(|claim| claim.access.host.parse().ok());
         Some(Node {
-            id: self.id,
-            name,
             naming: Naming::Pool(pattern.cloned()),
             own_name: self.own_name.to_owned(),
-            pool: self.pool.clone(),
-            former_pools: Vec::new(),
             index,
             serial: self.serial,
-            key: None,
-            credential: None,
-            twin: None,
             approved: true,
             reports_only: !pool.enforce,
-            revision: 0,
-            fallback: 0,
             claim,
             hosting,
-            leaving: false,
-            upkeep: Default::default(),
-            created_at: now.wall,
-            absence: None,
-            build: None,
-            facts: None,
             addresses: Addresses::first_of_each(address.as_slice()),
-            virtual_addresses: Default::default(),
+            ..Node::new(self.id, name, self.pool.clone(), now.wall)
         })
     }
 }

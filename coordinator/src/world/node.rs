@@ -109,6 +109,37 @@ pub struct Tombstone {
 }
 
 impl Node {
+    /// A record of which no more is known. It has not joined, and is not approved.
+    pub fn new(id: NodeId, name: Hostname, pool: Name, created_at: Timestamp) -> Self {
+        Self {
+            id,
+            name,
+            naming: Naming::Fixed,
+            own_name: String::new(),
+            pool,
+            former_pools: Vec::new(),
+            index: 0,
+            serial: 0,
+            key: None,
+            credential: None,
+            twin: None,
+            approved: false,
+            reports_only: false,
+            revision: 0,
+            fallback: 0,
+            claim: None,
+            hosting: None,
+            leaving: false,
+            upkeep: Upkeep::default(),
+            created_at,
+            absence: None,
+            build: None,
+            facts: None,
+            addresses: Addresses::default(),
+            virtual_addresses: BTreeSet::new(),
+        }
+    }
+
     /// Whether it gets a desired state: it is approved, and has said what it is.
     pub fn is_managed(&self) -> bool {
         self.approved && self.build.is_some() && self.facts.is_some()

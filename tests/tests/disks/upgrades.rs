@@ -30,14 +30,6 @@ impl Scene {
         release
     }
 
-    #[track_caller]
-    fn wait_for_trial(&self, release: &Release) {
-        let slot = self.agent.path(format!("{STATE}/slots/{}", release.binary.unwrap().hash));
-        wait_for("the candidate to run", || {
-            self.agent.pids().iter().any(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == slot))
-        });
-    }
-
     /// Until it is kept, or else until an obstacle has these words.
     #[track_caller]
     fn wait_unbranded(&self, commit: &str, words: Option<&str>) {
@@ -73,7 +65,7 @@ fn a_disk_that_is_full_before_or_during_the_trial_only_delays_an_upgrade() {
     let release = scene.roll_out(&Candidate::faulty("waits"), 600);
     scene.wait_unbranded("waits", Some("no space left"));
     scene.disk.make_room();
-    scene.wait_for_trial(&release);
+    scene.agent.wait_for_trial(&release);
     scene.disk.fill();
     scene.agent.write("/go", "");
     scene.wait_unbranded("waits", None);
@@ -89,7 +81,7 @@ fn a_disk_that_is_full_before_or_during_the_trial_only_delays_an_upgrade() {
 fn an_outage_whose_verdict_was_never_stored_is_not_held_against_the_release_at_the_next_start() {
     let mut scene = Scene::new();
     let release = scene.roll_out(&Candidate::faulty("waits"), 5);
-    scene.wait_for_trial(&release);
+    scene.agent.wait_for_trial(&release);
     scene.stand_in.script().deaf = true;
     wait_for("the old agent", || {
         scene.agent.log().contains("giving up")

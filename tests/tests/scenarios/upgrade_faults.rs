@@ -41,15 +41,6 @@ impl Scene {
         self.stand_in.wait_for(&format!("agent {commit} to be kept"), |heard| heard.settled_commit() == Some(commit));
     }
 
-    /// Waits until the launcher runs this candidate.
-    #[track_caller]
-    fn wait_for_trial(&self, release: &Release) {
-        let slot = self.agent.path(format!("{STATE}/slots/{}", release.binary.unwrap().hash));
-        wait_for("the candidate to run", || {
-            self.agent.pids().iter().any(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == slot))
-        });
-    }
-
     /// The agent of commit `back_on` reports the release as failed, and still does its job.
     #[track_caller]
     fn expect_failure(&self, release: &Release, back_on: &str, cause: &str) {
@@ -142,7 +133,7 @@ fn a_binary_that_is_truncated_or_for_another_architecture_never_takes_over() {
 fn an_outage_during_the_trial_does_not_brand_a_good_release() {
     let scene = Scene::new();
     let release = scene.roll_out(&Candidate::faulty("waits"), 8);
-    scene.wait_for_trial(&release);
+    scene.agent.wait_for_trial(&release);
     scene.stand_in.script().deaf = true;
     scene.agent.write("/go", "");
     wait_for("the old agent to find no coordinator either", || {
@@ -160,7 +151,7 @@ fn an_outage_during_the_trial_does_not_brand_a_good_release() {
 fn a_machine_that_is_frozen_during_the_trial_does_not_brand_a_good_release() {
     let scene = Scene::new();
     let release = scene.roll_out(&Candidate::faulty("waits"), 15);
-    scene.wait_for_trial(&release);
+    scene.agent.wait_for_trial(&release);
     scene.agent.suspend();
     holds_for(Duration::from_secs(17), "the candidate is frozen", || scene.agent.pids().len() == 2);
     scene.agent.wake();
@@ -186,17 +177,17 @@ fn a_trial_outlasts_restarts_and_kills_and_a_second_upgrade_follows_it() {
     let mut scene = Scene::new();
     let first = scene.roll_out(&Candidate::faulty("waits"), AMPLE);
     for _ in 0..6 {
-        scene.wait_for_trial(&first);
+        scene.agent.wait_for_trial(&first);
         assert!(scene.agent.stop().success());
         scene.agent.restart();
     }
-    scene.wait_for_trial(&first);
+    scene.agent.wait_for_trial(&first);
     let [launcher, candidate] = scene.agent.pids()[..] else { panic!("expected a launcher and its child") };
     kill(launcher, Signal::SIGKILL).unwrap();
     wait_for("the candidate to die with its launcher", || fs::read_link(format!("/proc/{candidate}/exe")).is_err());
     scene.agent.restart();
 
-    scene.wait_for_trial(&first);
+    scene.agent.wait_for_trial(&first);
     scene.roll_out(&Candidate::good("second"), AMPLE);
     scene.agent.write("/go", "");
     scene.expect_kept("second");

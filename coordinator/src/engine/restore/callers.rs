@@ -140,31 +140,12 @@ impl Engine {
         }
         self.world.control.update(|control| control.last_serial = serial);
         Some(Node {
-            id: id.clone(),
-            name,
             naming,
             own_name,
-            pool: pool.clone(),
-            former_pools: Vec::new(),
             index,
             serial,
-            key: None,
-            credential: None,
-            twin: None,
-            approved: false,
             reports_only,
-            revision: 0,
-            fallback: 0,
-            claim: None,
-            hosting: None,
-            leaving: false,
-            upkeep: Default::default(),
-            created_at: now.wall,
-            absence: None,
-            build: None,
-            facts: None,
-            addresses: Default::default(),
-            virtual_addresses: Default::default(),
+            ..Node::new(id.clone(), name, pool.clone(), now.wall)
         })
     }
 
