@@ -63,7 +63,10 @@ pub fn examine(layout: &Layout) -> Checkup {
         (None, None) => Err(anyhow::anyhow!(membership::why_idle(layout))),
     };
     let tried = route.and_then(|(addresses, ca, credentials)| {
-        daemon::block_on(async { Ok(link::check(&mut checkup, addresses, ca, credentials).await) })
+        daemon::block_on(async {
+            link::check(&mut checkup, addresses, ca, credentials).await;
+            Ok(())
+        })
     });
     if let Err(error) = tried {
         checkup.fault("identity", &format!("{error:#}"), JOIN);

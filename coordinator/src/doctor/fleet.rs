@@ -90,10 +90,13 @@ fn check_providers(checkup: &mut Checkup, world: &World) {
     }
 }
 
+/// Which nodes are of this sort, whether that is a fault, what they are called, and what to do about them.
+type Sort<'a> = (&'a dyn Fn(&Node) -> bool, bool, &'a str, &'a str);
+
 fn check_nodes(checkup: &mut Checkup, world: &World) {
     let presence = |node: &Node| world.seen.presence.get(&node.id);
     let stage = |node: &Node| standing::standing(world, node).stage;
-    let sorts: [(&dyn Fn(&Node) -> bool, bool, &str, &str); 6] = [
+    let sorts: [Sort<'_>; 6] = [
         (
             &|node| node.twin.is_some(),
             true,

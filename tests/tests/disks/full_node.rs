@@ -54,7 +54,7 @@ fn a_change_says_what_it_lacks_spoils_nothing_and_goes_through_by_itself_when_th
 fn the_reserve_never_takes_the_last_of_the_disk() {
     let stand_in = StandIn::start();
     let (agent, disk) = on_own_disk(&stand_in.token.reveal());
-    stand_in.want(vec![stand_in.file("/file", &"x".repeat(1 << 20))], None);
+    stand_in.want(vec![stand_in.file("/file", "x".repeat(1 << 20))], None);
     converge(&stand_in);
     let reserve = || agent.path(format!("{STATE}/reserve")).metadata().unwrap().len();
     let before = reserve();

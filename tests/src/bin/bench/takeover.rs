@@ -61,7 +61,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
         let (bare, (led, back)): (Vec<_>, (Vec<_>, Vec<_>)) = (0..rounds).map(round).unzip();
         let figure = format!("Another coordinator takes changes after the leader is {word}");
         table.add(
-            Row::new(&format!("takeover-{word}"), &figure, Value::times(led))
+            Row::new(format!("takeover-{word}"), figure, Value::times(led))
                 .at_most(Value::millis(10_000))
                 .also(&format!("all {NODES} nodes are back"), Value::times(back))
                 .baseline("a bare lease runs out", Value::times(bare)),
