@@ -63,7 +63,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
         table.add(
             Row::new(format!("takeover-{word}"), figure, Value::times(led))
                 .at_most(Value::millis(10_000))
-                .also(&format!("all {NODES} nodes are back"), Value::times(back))
+                .also(format!("all {NODES} nodes are back"), Value::times(back))
                 .baseline("a bare lease runs out", Value::times(bare)),
         );
     }
