@@ -12,7 +12,7 @@ use muster_shared::names::Endpoint;
 use muster_shared::transport::Transport::{self, Quic, Tcp};
 use muster_shared::transport::{self, Connection};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::attempt::{Stage, attempt, rebind, targets};
 use super::{Channel, first_success};
@@ -138,12 +138,15 @@ async fn either(
     };
     let mut one = after(Duration::ZERO, first);
     let Some(head_start) = head_start else { return one.await.map_err(|shortfall| shortfall.cause) };
-    let mut other = after(head_start, if first == Quic { Tcp } else { Quic });
+    let (began, second) = (Instant::now(), if first == Quic { Tcp } else { Quic });
+    let mut other = after(head_start, second);
     let (one, other) = tokio::select! {
         ended = &mut one => match ended {
             Ok(connection) => return Ok(connection),
             // The other transport would meet the same route.
             Err(shortfall) if first == Quic && shortfall.stage == Stage::Route => return Err(shortfall.cause),
+            // A coordinator that is stopping refuses QUIC. By the end of the head start it would be back, and be met over TCP.
+            failed if began.elapsed() < head_start => (failed, after(Duration::ZERO, second).await),
             failed => (failed, other.await),
         },
         ended = &mut other => match ended {
