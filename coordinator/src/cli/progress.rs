@@ -93,7 +93,7 @@ fn failure(progress: &Progress, manner: &Manner) -> Option<String> {
     if rollout.state.was_stopped() {
         let state = match rollout.returning + rollout.in_flight.len() {
             _ if !rollout.unrecovered.is_empty() => {
-                format!("taking it back failed on {}", rollout.unrecovered.join("; "))
+                format!("taking it back failed on {}", text::some_of(&rollout.unrecovered))
             }
             0 => "the nodes that it reached are back on the previous revision".to_owned(),
             _ => "some nodes are still to be taken back, which `muster rollout status` follows".to_owned(),

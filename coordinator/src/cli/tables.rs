@@ -273,7 +273,7 @@ pub fn rollout(rollout: Option<&RolloutView>) {
         ("Nodes on it", Some(rollout.nodes.to_string())),
         ("In flight", Some(text::some_of(&rollout.in_flight)).filter(|nodes| !nodes.is_empty())),
         ("To take back", Some(counted(rollout.returning, "node")).filter(|_| rollout.returning > 0)),
-        ("Not recovered", Some(rollout.unrecovered.join("; ")).filter(|nodes| !nodes.is_empty())),
+        ("Not recovered", Some(text::some_of(&rollout.unrecovered)).filter(|nodes| !nodes.is_empty())),
         ("Waiting for", rollout.waiting_for.clone()),
     ]);
 }

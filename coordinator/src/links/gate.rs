@@ -2,16 +2,12 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_shared::identity::PublicKey;
 use muster_shared::text::one_line;
-use muster_shared::transport::{
-    self, Condition, Connection, Ending, HANDSHAKE_TIMEOUT, Pending, Pulse, Reader, Writer,
-};
+use muster_shared::transport::{self, Connection, HANDSHAKE_TIMEOUT, Pulse};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
@@ -20,8 +16,9 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::Line;
+use super::direct::Direct;
 use super::slots::Slots;
-use super::{Caller, Line};
 
 /// Handshakes under way with addresses that may be forged. Beyond these, a peer must first show that it gets packets.
 const UNPROVEN: usize = 64;
@@ -141,10 +138,7 @@ impl Gate {
             sleep(Pulse::INTERVAL).await;
             [&self.sockets, &self.handshakes, &self.guests].into_iter().for_each(Slots::forget_idle_sources);
             for line in self.open_lines() {
-                if lock(&line.pulse).beat(line.connection.counts()) == Condition::Choked {
-                    line.is_choked.store(true, Ordering::Relaxed);
-                    line.close(&Ending::Choked.to_string());
-                }
+                line.feel_pulse();
             }
         }
     }
@@ -286,51 +280,6 @@ fn raise_descriptor_limit() -> usize {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     let wanted = soft.max(hard.min(1 << 20));
     setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted) as usize
-}
-
-/// A line that ends at this coordinator.
-struct Direct {
-    connection: Connection,
-    key: Option<PublicKey>,
-    binding: [u8; 32],
-    pulse: Mutex<Pulse>,
-    is_choked: AtomicBool,
-}
-
-impl Direct {
-    fn new(connection: Connection) -> Result<Arc<Self>> {
-        let key = connection.certificate().and_then(|certificate| PublicKey::of_certificate(&certificate.into()));
-        let binding = connection.binding()?;
-        Ok(Arc::new(Self { connection, key, binding, pulse: Mutex::default(), is_choked: AtomicBool::new(false) }))
-    }
-
-    fn explain(&self, ending: Ending) -> Ending {
-        if ending == Ending::ClosedHere && self.is_choked.load(Ordering::Relaxed) { Ending::Choked } else { ending }
-    }
-}
-
-impl Line for Direct {
-    fn caller(&self) -> Caller {
-        let Self { connection, key, binding, .. } = self;
-        let (remote, transport, certificate) = (connection.remote(), connection.transport(), connection.certificate());
-        Caller { remote, transport, key: *key, certificate, binding: *binding }
-    }
-
-    fn accept(&self) -> Pending<'_, Option<(Writer, Reader)>> {
-        Box::pin(async { self.connection.accept().await.ok() })
-    }
-
-    fn close(&self, reason: &str) {
-        self.connection.close(reason);
-    }
-
-    fn ending(&self) -> Option<Ending> {
-        self.connection.ending().map(|ending| self.explain(ending))
-    }
-
-    fn closed(&self) -> Pending<'_, Ending> {
-        Box::pin(async { self.explain(self.connection.closed().await) })
-    }
 }
 
 #[cfg(test)]

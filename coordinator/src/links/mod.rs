@@ -1,6 +1,7 @@
 //! The coordinator's end of the agents' links. A [`Gate`] makes [`Line`]s, and [`Links`] serves them.
 
 mod delivery;
+mod direct;
 mod gate;
 mod join;
 mod line;
