@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use muster_shared::text::one_line;
-use muster_shared::transport::{self, Connection, HANDSHAKE_TIMEOUT, Pulse};
+use muster_shared::transport::{self, Connection, HANDSHAKE_TIMEOUT, Pending, Pulse};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;

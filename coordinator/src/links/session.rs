@@ -92,7 +92,8 @@ pub(super) async fn run(
         return Ok(Box::pin(links.daemon.engine.wait_for_stranded(node, session, why)).await?);
     }
     let is_closed_for = |why: &str| matches!(&ending, Some(Ending::Closed(reason)) if reason == why);
-    if is_closed_for(MOVING) || ending == Some(Ending::Choked) {
+    // A NAT that has forgotten a TCP flow resets it, and the agent finds out only at its next keep-alive.
+    if is_closed_for(MOVING) || matches!(ending, Some(Ending::Choked | Ending::Reset)) {
         // Its next session ends this one, and then nothing has happened.
         let _ = timeout(MOVE, orders.wait_for(|orders| orders.end.is_some())).await;
     }
