@@ -78,7 +78,11 @@ pub trait Outlet: AsyncWrite + Send + Unpin {
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but keeps the agent small")]
 pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The first of each is what two of Muster's programs agree on. P-384 would more than double a handshake's cost.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 /// [`client_tls`] over QUIC.
@@ -97,7 +101,8 @@ pub fn server(
 
 pub fn quic_client(tls: impl Into<Arc<rustls::ClientConfig>>) -> Result<quinn::ClientConfig, Error> {
     let mut transport = transport(0, COORDINATOR_WINDOW);
-    transport.keep_alive_interval(Some(KEEP_ALIVE));
+    // An agent sends too little to gain from larger packets, and each probe for them costs the coordinator.
+    transport.keep_alive_interval(Some(KEEP_ALIVE)).mtu_discovery_config(None);
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls.into()).map_err(general)?));
     config.transport_config(Arc::new(transport));
     Ok(config)
@@ -136,4 +141,15 @@ pub fn binding(connection: &quinn::Connection) -> Result<[u8; 32], Error> {
     let mut binding = [0; 32];
     let exported = connection.export_keying_material(&mut binding, BINDING_LABEL, b"");
     exported.map(|()| binding).map_err(|_| general("the connection exports no keying material"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_offers_the_cheap_key_exchange_first() {
+        let tls = client_tls(Hash([0; 32]), None).unwrap();
+        assert_eq!(tls.crypto_provider().kx_groups[0].name(), rustls::NamedGroup::X25519);
+    }
 }
