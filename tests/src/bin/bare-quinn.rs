@@ -20,11 +20,13 @@ use quinn::rustls::server::WebPkiClientVerifier;
 use quinn::rustls::{self, RootCertStore};
 use quinn::{Endpoint, TransportConfig};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 /// A desired state with one file of 1 KiB, and the status that answers it.
 const STATE: usize = 1300;
 const REPORT: usize = 100;
+/// In each process. All at once, they would overflow the server's socket and then back off for minutes.
+const HANDSHAKES_AT_ONCE: usize = 100;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -119,18 +121,24 @@ async fn clients(directory: &Path, count: usize) {
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
     config.transport_config(transport(Some(Duration::from_secs(4))));
     let address: SocketAddr = fs::read_to_string(directory.join("address")).unwrap().parse().unwrap();
+    let turns = Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE));
     for _ in 0..count {
+        let turns = turns.clone();
         let (endpoint, config) = (Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap(), config.clone());
-        tokio::spawn(async move {
-            // A wave of handshakes loses packets, and with them some connections.
-            while attend(&endpoint, config.clone(), address).await.is_err() {}
-        });
+        tokio::spawn(async move { while attend(&endpoint, config.clone(), address, &turns).await.is_err() {} });
     }
     std::future::pending().await
 }
 
-async fn attend(endpoint: &Endpoint, config: quinn::ClientConfig, address: SocketAddr) -> anyhow::Result<()> {
+async fn attend(
+    endpoint: &Endpoint,
+    config: quinn::ClientConfig,
+    address: SocketAddr,
+    turns: &Semaphore,
+) -> anyhow::Result<()> {
+    let turn = turns.acquire().await?;
     let (mut send, mut receive) = endpoint.connect_with(config, address, "bare.invalid")?.await?.open_bi().await?;
+    drop(turn);
     loop {
         send.write_all(&[1; REPORT]).await?;
         receive.read_exact(&mut [0; STATE]).await?;
