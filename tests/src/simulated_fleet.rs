@@ -53,6 +53,8 @@ impl SimulatedFleet {
             let mut command = Command::new(built("fleet-simulator"));
             command.arg(if matches!(depth, Depth::Whole) { "whole" } else { "links" });
             command.arg(&self.agent).arg(self.hosts.path()).env("MUSTER_JOIN", &self.token);
+            // As under the launcher. Otherwise glibc would clear, and so make resident, each socket's large receive buffer.
+            command.env("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=131072");
             command.args([share.start, share.len()].map(|number| number.to_string()));
             self.processes.push(Process::spawn(&mut command, &self.hosts.path().join("log")));
         }

@@ -78,9 +78,13 @@ pub trait Outlet: AsyncWrite + Send + Unpin {
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but keeps the agent small")]
 pub fn crypto() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // The first of each is what two of Muster's programs agree on. P-384 would more than double a handshake's cost.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// What an agent offers. A server prefers P-384 wherever it is offered, at several times the cost and a round trip more.
+pub fn link_crypto() -> Arc<CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(crypto());
+    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 }
@@ -148,8 +152,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_agent_offers_the_cheap_key_exchange_first() {
+    fn an_agent_offers_only_the_cheap_key_exchange() {
         let tls = client_tls(Hash([0; 32]), None).unwrap();
-        assert_eq!(tls.crypto_provider().kx_groups[0].name(), rustls::NamedGroup::X25519);
+        let offered: Vec<_> = tls.crypto_provider().kx_groups.iter().map(|group| group.name()).collect();
+        assert_eq!(offered, [rustls::NamedGroup::X25519]);
     }
 }

@@ -22,7 +22,7 @@ const ANY_TIME: Duration = Duration::from_secs(1_000_000_000);
 
 /// An agent's side. `identity` is its key and certificate, once it has joined.
 pub fn client_tls(ca: Hash, identity: Option<(&NodeKey, &[u8])>) -> Result<rustls::ClientConfig, Error> {
-    let provider = crypto();
+    let provider = super::link_crypto();
     let verifier = PinnedCa { ca, algorithms: provider.signature_verification_algorithms };
     let builder = rustls::ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&rustls::version::TLS13])?

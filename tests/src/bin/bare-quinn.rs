@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_shared::transport::crypto;
+use muster_shared::transport::{crypto, link_crypto};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{setsockopt, sockopt};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -112,7 +112,7 @@ async fn server(directory: &Path, count: usize) {
 
 async fn clients(directory: &Path, count: usize) {
     let (roots, chain, key) = credentials(directory);
-    let tls = rustls::ClientConfig::builder_with_provider(crypto())
+    let tls = rustls::ClientConfig::builder_with_provider(link_crypto())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .unwrap()
         .with_root_certificates(roots)
