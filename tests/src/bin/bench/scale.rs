@@ -128,7 +128,7 @@ impl<'a> Site<'a> {
         let row = row.also("for each node", each(resident.saturating_sub(self.empty)));
         self.add(row.baseline("bare", Value::bytes(floor.resident)), |row| row.at_most_times(1.5, "bare"));
         let row = self.row("coordinator-idle", "its CPU when idle", cpu).baseline("bare", floor.idle);
-        self.add(row, |row| row.at_most(Value::percent(10.0)));
+        self.add(row, |row| row.at_most(Value::cpu(IDLE / 10, IDLE)));
     }
 
     fn ask(&self) {
