@@ -32,11 +32,11 @@ pub struct SimulatedFleet {
 
 impl SimulatedFleet {
     /// Starts `count` nodes, which all join `pool` at once. Does not wait for them.
-    pub fn join(coordinator: &Coordinator, pool: &str, count: usize) -> Self {
+    pub fn join(coordinator: &Coordinator, pool: &str, count: usize, depth: Depth) -> Self {
         let hosts = tempfile::Builder::new().prefix("muster-simulated-").tempdir_in("/dev/shm").unwrap();
         let token = coordinator.join_token(pool, &["--uses", &count.to_string()]);
         let mut fleet = Self { processes: Vec::new(), hosts, agent: coordinator.build().agent(), token, count };
-        fleet.restart(Depth::Whole);
+        fleet.restart(depth);
         fleet
     }
 

@@ -3,7 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 
 use muster_shared::token::JoinToken;
-use muster_tests::{Agent, Build, Cluster, Etcd, SimulatedFleet, run, wait_for};
+use muster_tests::{Agent, Build, Cluster, Depth, Etcd, SimulatedFleet, run, wait_for};
 
 use crate::{FLEET, LONG_LEASE, converged, motd, steady};
 
@@ -53,7 +53,7 @@ fn a_follower_serves_agents_and_commands_and_the_leader_sees_their_health() {
 fn agents_spread_and_those_of_a_follower_that_stops_move_without_counting_as_offline() {
     let mut cluster = steady(3);
     cluster[0].apply(FLEET);
-    let _nodes = SimulatedFleet::join(&cluster[0], "edge", 40);
+    let _nodes = SimulatedFleet::join(&cluster[0], "edge", 40, Depth::Whole);
     converged(&cluster[0], 40);
     let counts =
         |cluster: &Cluster| Vec::from_iter(cluster.listed(0).iter().map(|(_, one)| one["nodes"].as_u64().unwrap()));

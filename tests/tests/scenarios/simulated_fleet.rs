@@ -11,7 +11,7 @@ fn a_crowd_joins_at_once_takes_a_file_in_waves_and_is_back_after_a_crash() {
     const NODES: usize = 60;
     let mut coordinator = Coordinator::start();
     coordinator.apply(&fleet("first"));
-    let mut crowd = SimulatedFleet::join(&coordinator, "edge", NODES);
+    let mut crowd = SimulatedFleet::join(&coordinator, "edge", NODES, Depth::Whole);
     coordinator.wait_until_converged(NODES);
 
     coordinator.apply(&fleet("second"));

@@ -18,7 +18,7 @@ pub const TARGETS: &[(&str, &str)] = &[
     ("agent-peak-memory", "Agent memory while taking a 1 GiB file"),
     ("agent-idle-cpu", "Agent CPU when idle"),
     ("apply-20", "`apply --at-once` of a 1 KiB file to 20 nodes"),
-    ("apply-10000", "`apply --at-once` of a 1 KiB file to 10,000 nodes"),
+    ("apply-10000", "`apply --at-once` of a 1 KiB file to 10,000 nodes that only answer"),
     ("coordinator-memory-10000", "Coordinator memory with 10,000 nodes"),
     ("reconnect-10000", "10,000 nodes back after a coordinator restart"),
     ("repair", "A file changed by hand is put back"),

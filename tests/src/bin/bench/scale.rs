@@ -15,6 +15,8 @@ use crate::usage::{cpu_time, memory};
 use floor::Floor;
 
 const LARGEST: usize = 10_000;
+/// More whole agents than this keep two cores from their keep-alives during a change, and their links time out.
+const MOST_WHOLE: usize = 2000;
 const ROUNDS: usize = 3;
 /// Each node has these beside the file that changes.
 const OTHER_FILES: usize = 10;
@@ -31,7 +33,7 @@ pub fn measure(build: &Build, table: &Table) {
         let mut site = Site::start(build, nodes, table);
         site.rest(&floor);
         site.ask();
-        let whole = site.deliver(ROUNDS);
+        let whole = (nodes <= MOST_WHOLE).then(|| site.deliver_to_whole_agents());
         site.crash(&floor);
         site.deliver_to_links(whole, &floor);
     }
@@ -101,9 +103,14 @@ impl<'a> Site<'a> {
         let coordinator = Coordinator::start_with(build, "127.0.0.1", &[]);
         coordinator.apply(&fleet(1));
         let empty = memory(coordinator.pid(), "smaps_rollup", "Rss:");
-        let crowd = SimulatedFleet::join(&coordinator, "edge", nodes);
+        let crowd = SimulatedFleet::join(
+            &coordinator,
+            "edge",
+            nodes,
+            if nodes <= MOST_WHOLE { Depth::Whole } else { Depth::Links },
+        );
         let site = Self { crowd, coordinator, nodes, revision: 1, empty, table };
-        table.add(site.row("join", "All join at once and take their files", Value::time(site.until_converged())));
+        table.add(site.row("join", "all join at once", Value::time(site.until_converged())));
         site
     }
 
@@ -150,7 +157,7 @@ impl<'a> Site<'a> {
         self.coordinator.try_apply(&fleet(self.revision), &["--at-once", "--wait", wait, "--timeout", "5m"]).ok();
     }
 
-    fn deliver(&mut self, rounds: usize) -> Deliveries {
+    fn deliver(&mut self) -> Deliveries {
         let round = |_| {
             let (before, began) = (cpu_time(self.coordinator.pid()), Instant::now());
             self.apply("all");
@@ -158,12 +165,17 @@ impl<'a> Site<'a> {
             until("the simulator to say so too", Duration::from_millis(1), || self.crowd.has_taken(self.revision));
             taken
         };
-        let (times, cpu) = (0..rounds).map(round).unzip();
+        let (times, cpu) = (0..ROUNDS).map(round).unzip();
         Deliveries(times, cpu)
     }
 
-    fn crash(&mut self, floor: &Floor) {
+    fn deliver_to_whole_agents(&mut self) -> Deliveries {
+        let deliveries = self.deliver();
         assert_eq!(self.crowd.count_having("/etc/changing", &content(self.revision)), self.nodes);
+        deliveries
+    }
+
+    fn crash(&mut self, floor: &Floor) {
         self.coordinator.kill();
         let began = Instant::now();
         self.coordinator.restart();
@@ -172,17 +184,22 @@ impl<'a> Site<'a> {
         self.add(row.baseline("bare", Value::time(floor.handshakes)), |row| row.at_most(Value::millis(30_000)));
     }
 
-    fn deliver_to_links(&mut self, whole: Deliveries, floor: &Floor) {
-        self.crowd.restart(Depth::Links);
-        until("the links to be up", Duration::from_millis(50), || self.crowd.has_taken(self.revision));
-        self.until_converged();
-        let links = self.deliver(ROUNDS);
-        let row = self.row("apply", "`apply --at-once` of a 1 KiB file", Value::times(whole.0));
-        let row = row.also("to nodes that only answer", Value::times(links.0));
-        self.add(row.baseline("bare", Value::times(floor.pushes.clone())), |row| row.at_most_times(2.0, "bare"));
-        let row = self.row("apply-cpu", "the coordinator's CPU time for that", Value::times(whole.1));
-        let row = row.also("to nodes that only answer", Value::times(links.1));
-        self.table.add(row.baseline("bare", Value::times(floor.push_cpu.clone())));
+    fn deliver_to_links(&mut self, whole: Option<Deliveries>, floor: &Floor) {
+        if whole.is_some() {
+            self.crowd.restart(Depth::Links);
+            until("the links to be up", Duration::from_millis(50), || self.crowd.has_taken(self.revision));
+            self.until_converged();
+        }
+        let links = self.deliver();
+        let mut time =
+            self.row("apply", "`apply --at-once` of a 1 KiB file, to nodes that only answer", Value::times(links.0));
+        let mut cpu = self.row("apply-cpu", "the coordinator's CPU time for that", Value::times(links.1));
+        if let Some(whole) = whole {
+            time = time.also("to whole agents", Value::times(whole.0));
+            cpu = cpu.also("to whole agents", Value::times(whole.1));
+        }
+        self.add(time.baseline("bare", Value::times(floor.pushes.clone())), |row| row.at_most_times(2.0, "bare"));
+        self.table.add(cpu.baseline("bare", Value::times(floor.push_cpu.clone())));
         self.deliver_beside_the_deaf();
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use muster_tests::{Build, Cluster, Etcd, SimulatedFleet, run, wait_for};
+use muster_tests::{Build, Cluster, Depth, Etcd, SimulatedFleet, run, wait_for};
 
 use crate::table::{Row, Table, Value};
 
@@ -50,7 +50,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
     table.version("etcd", version.split_whitespace().nth(2).unwrap());
     let mut cluster = Cluster::on(Etcd::start(3, &[]), &[&format!("--etcd-lease={LEASE}s")]).with(3, build);
     cluster[0].apply("name = 'bench'\n[pools.edge]\n");
-    let _nodes = SimulatedFleet::join(&cluster[0], "edge", NODES);
+    let _nodes = SimulatedFleet::join(&cluster[0], "edge", NODES, Depth::Whole);
     cluster[0].wait_until_converged(NODES);
 
     let rounds = if thorough { 5 } else { 2 };
