@@ -15,7 +15,7 @@ use crate::usage::{cpu_time, memory};
 use floor::Floor;
 
 const LARGEST: usize = 10_000;
-/// More whole agents than this keep two cores from their keep-alives during a change, and their links time out.
+/// Whole agents have two sockets each. With 10,000 on one machine its search for free ports starves their keep-alives.
 const MOST_WHOLE: usize = 2000;
 const ROUNDS: usize = 3;
 /// Each node has these beside the file that changes.
