@@ -8,15 +8,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use muster_shared::clock::{self, Reading};
 use muster_shared::names::NodeId;
+use muster_shared::report::Status;
 use muster_shared::wire::{Assembler, Message};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
 
 use super::channel::{Channel, Reader, Writer, next_known};
 use super::join::unwanted;
 use super::{Event, Reports};
 
 const CLOCK_CHECK: Duration = Duration::from_secs(5);
+/// Most changes are over sooner than this, and then cost the coordinator one status: the verdict.
+const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 
 /// A handle on a session, for as long as it lasts.
 #[derive(Clone)]
@@ -140,26 +144,47 @@ async fn speak(
     mut answered: mpsc::Receiver<Message>,
     awaited: &Awaited,
 ) -> Result<Infallible> {
-    let (mut sent, mut flush, mut answer, mut number) = (None, None, None, 0);
+    let (mut sent, mut flush, mut answer, mut number) = (None::<Reports>, None, None, 0);
+    // When progress that is being held back is told after all.
+    let mut due = None;
     loop {
         let latest = reports.borrow_and_update().clone();
-        let mut messages = news(sent.as_ref(), &latest);
-        sent = Some(latest);
-        messages.extend(answer.take());
-        if let Some(done) = flush.take() {
-            number += 1;
-            awaited.borrow_mut().insert(number, done);
-            messages.push(Message::Confirm(number));
+        let may_wait = flush.is_none()
+            && answer.is_none()
+            && sent.as_ref().is_some_and(|sent| is_only_progress(sent, &latest))
+            && Instant::now() < *due.get_or_insert_with(|| Instant::now() + PROGRESS_DELAY);
+        if !may_wait {
+            let mut messages = news(sent.as_ref(), &latest);
+            (sent, due) = (Some(latest), None);
+            messages.extend(answer.take());
+            if let Some(done) = flush.take() {
+                number += 1;
+                awaited.borrow_mut().insert(number, done);
+                messages.push(Message::Confirm(number));
+            }
+            let frames = messages.into_iter().map(|message| message.encode()).collect::<Result<Vec<_>, _>>()?;
+            writer.write_all(&frames.concat()).await?;
         }
-        let frames = messages.into_iter().map(|message| message.encode()).collect::<Result<Vec<_>, _>>()?;
-        writer.write_all(&frames.concat()).await?;
-        drop(frames);
         tokio::select! {
             changed = reports.changed() => changed?,
             Some(done) = flushes.recv() => flush = Some(done),
             Some(message) = answered.recv() => answer = Some(message),
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
     }
+}
+
+/// Whether all that is new is how far the agent has got with a state on which the coordinator awaits its verdict anyway.
+fn is_only_progress(sent: &Reports, now: &Reports) -> bool {
+    let Status { about, busy, resources: _, failure, paused_until, checks, vrrp, backends } = &*now.status;
+    let was = &*sent.status;
+    busy.is_some()
+        && was != &*now.status
+        && (was.about != *about || was.busy.is_some())
+        && (&was.failure, &was.paused_until, &was.checks) == (failure, paused_until, checks)
+        && (&was.vrrp, &was.backends) == (vrrp, backends)
+        && (&sent.facts, &sent.upgrade, &sent.sample) == (&now.facts, &now.upgrade, &now.sample)
+        && (&sent.exports, sent.retries) == (&now.exports, now.retries)
 }
 
 /// The status goes last, because the coordinator judges it in the light of the others.
@@ -184,6 +209,10 @@ fn news(sent: Option<&Reports>, now: &Reports) -> Vec<Message> {
 mod tests {
     use std::sync::Arc;
 
+    use muster_shared::blob::Hash;
+    use muster_shared::desired::Generation;
+    use muster_shared::report::Received;
+
     use super::*;
 
     #[test]
@@ -197,5 +226,23 @@ mod tests {
         let exporting = Reports { exports: Some(Arc::default()), ..first.clone() };
         assert_eq!(kinds(None, &exporting), [30, 33, 31, 34, 32]);
         assert_eq!(kinds(Some(&first), &exporting), [34]);
+    }
+
+    #[test]
+    fn progress_may_wait_but_no_verdict_no_end_of_one_and_no_trouble() {
+        let status = |counter, busy: Option<&str>| Status {
+            about: Some(Received { generation: Generation { epoch: 1, counter }, digest: Hash([0; 32]) }),
+            busy: busy.map(str::to_owned),
+            ..Status::default()
+        };
+        let waits = |was: Status, is: Status| {
+            let [sent, now] = [was, is].map(|status| Reports { status: Arc::new(status), ..Reports::default() });
+            is_only_progress(&sent, &now)
+        };
+        assert!(waits(status(1, None), status(2, Some("comparing"))));
+        assert!(waits(status(2, Some("comparing")), status(2, Some("confirming"))));
+        assert!(!waits(status(2, Some("confirming")), status(2, None)));
+        assert!(!waits(status(2, None), status(2, Some("repairing"))));
+        assert!(!waits(status(1, None), Status { failure: Some("disk full".into()), ..status(2, Some("comparing")) }));
     }
 }

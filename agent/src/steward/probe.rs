@@ -26,6 +26,7 @@ pub async fn run(
     let mut dialer = Dialer::default();
     loop {
         let question = *asked.borrow_and_update();
+        dialer.rest();
         let probing = async {
             let Some(question) = question else { return std::future::pending().await };
             // Most changes are applied in a moment, and then one handshake is enough.

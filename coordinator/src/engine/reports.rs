@@ -32,7 +32,11 @@ pub enum Report {
 }
 
 fn tame(text: &mut String, most: usize) {
-    *text = text::clip(&text::one_line(&text::clip(text, most)), most);
+    // As most keys are, and a status has one for each resource.
+    let is_plain = text.len() <= most && text.bytes().all(|byte| byte.is_ascii_graphic());
+    if !is_plain {
+        *text = text::clip(&text::one_line(&text::clip(text, most)), most);
+    }
 }
 
 fn tame_message(message: &mut Option<String>) {
@@ -164,6 +168,13 @@ impl Engine {
         self.consider_renewal(&node.id, now);
         let Node { id, name, pool, .. } = node;
         Admission::Admitted(Welcome { node: id, name, pool, fleet, addresses, clock: now.wall.as_second(), ticket })
+    }
+
+    /// Takes note of where a session comes from now.
+    pub fn follow_link(&mut self, id: &NodeId, session: u64, remote: SocketAddr) {
+        if let Some(presence) = self.world.seen.presence.get_mut(id).filter(|presence| presence.session == session) {
+            presence.remote = remote;
+        }
     }
 
     /// `planned`: the agent is only switching binaries, which is no event.

@@ -1,13 +1,14 @@
 //! A line that ends at this coordinator.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use muster_shared::identity::PublicKey;
 use muster_shared::transport::{Condition, Connection, Ending, Pending, Pulse, Reader, Writer};
 
-use super::{Caller, Line};
+use super::{Caller, Line, lock};
 
 pub(super) struct Direct {
     pub connection: Connection,
@@ -26,7 +27,7 @@ impl Direct {
 
     /// Closes it if it has choked. To be called each [`Pulse::INTERVAL`].
     pub fn feel_pulse(&self) {
-        if self.pulse.lock().unwrap_or_else(PoisonError::into_inner).beat(self.connection.counts()) == Condition::Choked
+        if lock(&self.pulse).beat(self.connection.counts()) == Condition::Choked
         {
             self.is_choked.store(true, Ordering::Relaxed);
             self.close(&Ending::Choked.to_string());
@@ -43,6 +44,10 @@ impl Line for Direct {
         let Self { connection, key, binding, .. } = self;
         let (remote, transport, certificate) = (connection.remote(), connection.transport(), connection.certificate());
         Caller { remote, transport, key: *key, certificate, binding: *binding }
+    }
+
+    fn remote(&self) -> SocketAddr {
+        self.connection.remote()
     }
 
     fn accept(&self) -> Pending<'_, Option<(Writer, Reader)>> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,9 +16,10 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Line;
 use super::direct::Direct;
+use super::port::Port;
 use super::slots::Slots;
+use super::{Line, lock};
 
 /// Handshakes under way with addresses that may be forged. Beyond these, a peer must first show that it gets packets.
 const UNPROVEN: usize = 64;
@@ -55,10 +56,6 @@ pub struct Gate {
     pub distrusted_by: tokio::sync::watch::Sender<Option<IpAddr>>,
 }
 
-fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
-    value.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Gate {
     /// Listens on `udp`, and on TCP at the same address. `not_tls` gets the TCP connections that are no agent's.
     pub fn open(
@@ -70,9 +67,10 @@ impl Gate {
     ) -> Result<Arc<Self>> {
         let (address, tls) = (udp.local_addr()?, Arc::new(tls));
         let server = transport::quic_server(tls.clone())?;
+        let (port, runtime) = (Port::new(udp)?, Arc::new(quinn::TokioRuntime));
         let sockets = SOCKETS.min(raise_descriptor_limit() / 4);
         let gate = Arc::new(Self {
-            endpoint: quinn::Endpoint::new(endpoint, Some(server), udp, Arc::new(quinn::TokioRuntime))?,
+            endpoint: quinn::Endpoint::new_with_abstract_socket(endpoint, Some(server), port, runtime)?,
             tls: Mutex::new(tls),
             attend: Box::new(attend),
             not_tls: Box::new(not_tls),

@@ -21,6 +21,10 @@ pub struct Caller {
 
 pub trait Line: Send + Sync {
     fn caller(&self) -> Caller;
+    /// Where the peer is now. A connection over QUIC outlasts a change of that.
+    fn remote(&self) -> SocketAddr {
+        self.caller().remote
+    }
     /// The other coordinator that relays it.
     fn coordinator(&self) -> Option<std::sync::Arc<str>> {
         None

@@ -5,11 +5,13 @@ mod direct;
 mod gate;
 mod join;
 mod line;
+mod port;
 pub mod rate;
 mod session;
 mod slots;
 mod tasks;
 pub mod transfer;
+mod turns;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -70,6 +72,7 @@ pub struct Links {
     last_session: AtomicU64,
     transfers: Transfers,
     delivery: delivery::Delivery,
+    turns: turns::Turns,
     connections: Mutex<HashMap<PublicKey, u8>>,
     effort: Accounts<PublicKey>,
     fetches: Accounts<PublicKey>,
@@ -94,6 +97,7 @@ impl Links {
             last_session: AtomicU64::new(0),
             transfers: Transfers::default(),
             delivery: Default::default(),
+            turns: Default::default(),
             connections: Mutex::default(),
             effort: Accounts::new(EFFORT),
             fetches: Accounts::new(FETCHES),
@@ -146,17 +150,17 @@ impl Links {
     }
 
     fn sessions(&self) -> MutexGuard<'_, HashMap<u64, watch::Sender<Orders>>> {
-        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.sessions)
     }
 
     fn count_in(&self, key: PublicKey) -> bool {
-        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connections = lock(&self.connections);
         let count = connections.entry(key).or_default();
         (*count < MOST_CONNECTIONS).then(|| *count += 1).is_some()
     }
 
     fn count_out(&self, key: PublicKey) {
-        let mut connections = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connections = lock(&self.connections);
         if let Some(count @ 2..) = connections.remove(&key) {
             connections.insert(key, count - 1);
         }
@@ -200,7 +204,7 @@ impl Links {
             if let Err(error) = links.answer(&peer, send, receive).await {
                 tracing::debug!(
                     "a stream from {} ended: {}",
-                    peer.line.caller().remote,
+                    peer.line.remote(),
                     one_line(&format!("{error:#}"))
                 );
             }
@@ -255,6 +259,10 @@ impl Links {
         };
         conclude(send, &answer).await
     }
+}
+
+fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
+    value.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn refusal(reason: &str) -> Message {

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use super::lock;
 
 /// A debt beyond this is forgiven, so that whoever stops is soon served again.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -39,7 +41,7 @@ impl<K: Hash + Eq> Accounts<K> {
 
     /// How long the spender must wait. With no units, that only asks.
     pub fn spend(&self, key: K, units: u32, now: Instant) -> Duration {
-        let mut accounts = self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut accounts = lock(&self.paid_until);
         if accounts.len() == accounts.capacity() {
             accounts.retain(|_, until| *until > now);
             // Room for as many again, so that the next sweep is far off.

@@ -1,25 +1,37 @@
 //! A node's session: reports come in, and desired states go out.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use muster_shared::blob::Hash;
+use muster_shared::desired::{Generation, Header};
 use muster_shared::identity::PublicKey;
 use muster_shared::names::NodeId;
-use muster_shared::transport::{Ending, MOVING, Reader, Transport, Writer};
+use muster_shared::transport::{Ending, MOVING, Pending, Reader, Transport, Writer};
 use muster_shared::wire::{self, Greeting, Message};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::{BYTES_PER_EFFORT, Caller, EVENT, Links, Peer, STORED, conclude};
+use super::turns::Turn;
+use super::{BYTES_PER_EFFORT, Caller, EVENT, Links, Peer, STORED, conclude, lock};
 use crate::engine::{Admission, Engine, Report};
 use crate::plan::render::Rendered;
 use crate::world::{Now, World};
 
 /// How long a node whose session is moving to another link counts as online without one.
 const MOVE: Duration = Duration::from_secs(10);
+
+/// What the two directions of a session share.
+struct Session<'a> {
+    links: &'a Links,
+    peer: &'a Peer,
+    key: PublicKey,
+    node: &'a NodeId,
+    /// It lasts until the node's verdict on the state of this generation.
+    turn: Mutex<Option<(Generation, Turn)>>,
+}
 
 pub(super) async fn run(
     links: &Links,
@@ -72,17 +84,18 @@ pub(super) async fn run(
     // Boxed, because a channel sets room aside for 32.
     let (outbox, queued) = mpsc::channel(1);
     links.daemon.tasks.open(session, outbox.clone());
-    let (confirmed, confirmations) = watch::channel(None);
+    let open = Session { links, peer, key, node: &node, turn: Mutex::default() };
     let mut orders = peer.orders.subscribe();
     let ended = tokio::select! {
-        ended = listen(links, peer, key, &node, receive, confirmed, outbox) => ended,
-        ended = speak(links, peer, Box::new(Message::Welcome(welcome)), send, confirmations, queued) => ended,
+        ended = listen(&open, receive, outbox) => ended,
+        ended = speak(&open, Box::new(Message::Welcome(welcome)), send, queued) => ended,
         // A node that has stopped reading cannot put off its removal.
         _ = async {
             let _ = orders.wait_for(|orders| orders.end.is_some()).await;
             tokio::time::sleep(Duration::from_secs(2)).await;
         } => Ok(()),
     };
+    drop(open);
     let ending = peer.line.ending();
     peer.line.close("the session is over");
     links.daemon.tasks.close(session);
@@ -112,12 +125,8 @@ pub(super) async fn run(
 }
 
 async fn listen(
-    links: &Links,
-    peer: &Peer,
-    key: PublicKey,
-    node: &NodeId,
+    &Session { links, peer, key, node, ref turn }: &Session<'_>,
     receive: Reader,
-    confirmed: watch::Sender<Option<u64>>,
     outbox: mpsc::Sender<Box<Message>>,
 ) -> Result<()> {
     let (engine, session) = (&links.daemon.engine, peer.session);
@@ -134,7 +143,11 @@ async fn listen(
         let report = match message {
             Message::Facts(facts) => Report::Facts(facts),
             Message::Sample(sample) => Report::Sample(sample),
-            Message::Status(status) => Report::Status(status),
+            Message::Status(status) => {
+                let judged = status.about.filter(|_| status.busy.is_none()).map(|about| about.generation);
+                lock(turn).take_if(|(sent, _)| judged >= Some(*sent));
+                Report::Status(status)
+            }
             Message::Upgrade(upgrade) => Report::Upgrade(upgrade),
             Message::Exports(records) => {
                 let checked = muster_shared::exports::check_set(&records);
@@ -145,7 +158,7 @@ async fn listen(
             }
             Message::Confirm(number) => {
                 // Every earlier report has been stored by now.
-                confirmed.send_replace(Some(number));
+                outbox.send(Message::Confirmed(number).into()).await?;
                 continue;
             }
             Message::TaskDone((number, result)) => {
@@ -161,7 +174,12 @@ async fn listen(
         let (node, report) = (node.clone(), report.tamed());
         // Waiting keeps each node to one place in the engine's queue, however fast it talks.
         if matches!(report, Report::Sample(_)) {
-            engine.note(move |engine, now| engine.report(&node, session, report, now)).await?;
+            let remote = peer.line.remote();
+            let note = move |engine: &mut Engine, now| {
+                engine.follow_link(&node, session, remote);
+                engine.report(&node, session, report, now);
+            };
+            engine.note(note).await?;
         } else {
             let effort = engine.observe(move |engine, now| take_in(engine, &node, session, report, now)).await?;
             links.pace(peer, key, effort).await?;
@@ -183,11 +201,9 @@ fn take_in(engine: &mut Engine, node: &NodeId, session: u64, report: Report, now
 }
 
 async fn speak(
-    links: &Links,
-    peer: &Peer,
+    &Session { links, peer, ref turn, .. }: &Session<'_>,
     welcome: Box<Message>,
     mut send: Writer,
-    mut confirmations: watch::Receiver<Option<u64>>,
     mut queued: mpsc::Receiver<Box<Message>>,
 ) -> Result<()> {
     send.prefer();
@@ -195,20 +211,17 @@ async fn speak(
     drop(welcome);
     let mut orders = peer.orders.subscribe();
     orders.mark_changed();
-    let (mut sent, mut retries, mut reboot, mut before) = (None, 0, None, None::<Arc<Rendered>>);
+    let (mut sent, mut retries, mut reboot, mut before) = (None::<(Generation, u64)>, 0, None, None::<Arc<Rendered>>);
+    let mut queueing: Option<Pending<'_, Turn>> = None;
     loop {
+        let mut granted = None;
         tokio::select! {
             changed = orders.changed() => changed?,
             Some(message) = queued.recv() => {
                 wire::write(&mut send, &message).await?;
                 continue;
             }
-            changed = confirmations.changed() => {
-                changed?;
-                let number = *confirmations.borrow_and_update();
-                wire::write(&mut send, &Message::Confirmed(number.unwrap_or_default())).await?;
-                continue;
-            }
+            Some(own) = async { Some(queueing.as_mut()?.await) } => (granted, queueing) = (Some(own), None),
         }
         let orders = orders.borrow_and_update().clone();
         if let Some(dismissal) = orders.end {
@@ -228,8 +241,18 @@ async fn speak(
             wire::write(&mut send, &notice).await?;
         }
         if let Some(state) = &orders.state {
-            if let Some(header) = orders.header.filter(|header| sent != Some(header.generation)) {
-                sent = Some(header.generation);
+            let is_unsent = |header: &Header| sent.is_none_or(|(generation, _)| generation != header.generation);
+            if let Some(header) = orders.header.filter(is_unsent) {
+                // Only a new revision is put on trial. What follows here waits with it, and so keeps its order.
+                if let Some(own) = granted {
+                    *lock(turn) = Some((header.generation, own));
+                } else if sent.is_none_or(|(_, revision)| revision != header.revision) {
+                    lock(turn).take();
+                    let nodes = links.sessions().len();
+                    queueing.get_or_insert_with(|| Box::pin(links.turns.take(nodes)));
+                    continue;
+                }
+                sent = Some((header.generation, header.revision));
                 let frames = links.delivery.frames(header, state, before.as_deref(), &links.daemon.blobs)?;
                 send.write_all(&frames).await?;
             }

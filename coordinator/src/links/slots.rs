@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::lock;
 use super::rate::source;
 
 /// A source's first places come from a reserve as large as the pool, so a few sources cannot shut all others out.
@@ -30,7 +31,7 @@ impl Slots {
     }
 
     fn sources(&self) -> MutexGuard<'_, HashMap<IpAddr, Arc<Semaphore>>> {
-        self.sources.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.sources)
     }
 
     fn of(&self, ip: IpAddr) -> Arc<Semaphore> {

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use muster_shared::task::{Task, TaskResult};
 use muster_shared::wire::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
+
+use super::lock;
 
 /// How long after its own timeout a task's answer is waited for.
 const GRACE: Duration = Duration::from_secs(15);
@@ -57,6 +59,6 @@ impl Tasks {
     }
 
     fn lines(&self) -> MutexGuard<'_, HashMap<u64, Line>> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.lines)
     }
 }

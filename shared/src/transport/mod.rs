@@ -105,8 +105,10 @@ pub fn server(
 
 pub fn quic_client(tls: impl Into<Arc<rustls::ClientConfig>>) -> Result<quinn::ClientConfig, Error> {
     let mut transport = transport(0, COORDINATOR_WINDOW);
-    // An agent sends too little to gain from larger packets, and each probe for them costs the coordinator.
-    transport.keep_alive_interval(Some(KEEP_ALIVE)).mtu_discovery_config(None);
+    // Left to wait, the coordinator would wake twice for each keep-alive, and often answer after it had been repeated.
+    let mut at_once = quinn::AckFrequencyConfig::default();
+    at_once.ack_eliciting_threshold(0u32.into());
+    transport.keep_alive_interval(Some(KEEP_ALIVE)).ack_frequency_config(Some(at_once));
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls.into()).map_err(general)?));
     config.transport_config(Arc::new(transport));
     Ok(config)
@@ -128,6 +130,8 @@ fn transport(incoming_streams: u32, stream_window: u32) -> quinn::TransportConfi
         .max_concurrent_bidi_streams(incoming_streams.into())
         .max_concurrent_uni_streams(0u32.into())
         .datagram_receive_buffer_size(None)
+        // Probes for larger packets would double the packets of a handshake, to save 1% of a transfer's bytes.
+        .mtu_discovery_config(None)
         .stream_receive_window(stream_window.into())
         .receive_window((stream_window * WINDOWS).into())
         .send_window((COORDINATOR_WINDOW * WINDOWS).into());

@@ -35,7 +35,6 @@ pub struct Order(pub Transport, pub Option<Duration>);
 /// Makes one connection at a time, each from a new port, so that no firewall or NAT knows it as an old flow.
 #[derive(Default)]
 pub struct Dialer {
-    /// Kept between connections: its large receive buffer costs no memory only while it is fresh from the kernel.
     pub(super) endpoint: Option<quinn::Endpoint>,
     last_good: Option<(Endpoint, Transport)>,
     /// The last link has ended, so its address is no better than another.
@@ -74,6 +73,11 @@ impl Dialer {
         (self.last_good, self.is_adrift) = (Some((channel.address.clone(), channel.transport())), false);
         self.latest = channel.setbacks.clone();
         Ok(channel)
+    }
+
+    /// Gives up its UDP port, as soon as its last connection has closed.
+    pub fn rest(&mut self) {
+        self.endpoint = None;
     }
 
     /// Some networks let a handshake through, and drop what follows.
