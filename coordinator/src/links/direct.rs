@@ -27,8 +27,7 @@ impl Direct {
 
     /// Closes it if it has choked. To be called each [`Pulse::INTERVAL`].
     pub fn feel_pulse(&self) {
-        if lock(&self.pulse).beat(self.connection.counts()) == Condition::Choked
-        {
+        if lock(&self.pulse).beat(self.connection.counts()) == Condition::Choked {
             self.is_choked.store(true, Ordering::Relaxed);
             self.close(&Ending::Choked.to_string());
         }

@@ -202,11 +202,7 @@ impl Links {
         let (links, peer) = (self.clone(), peer.clone());
         tokio::spawn(async move {
             if let Err(error) = links.answer(&peer, send, receive).await {
-                tracing::debug!(
-                    "a stream from {} ended: {}",
-                    peer.line.remote(),
-                    one_line(&format!("{error:#}"))
-                );
+                tracing::debug!("a stream from {} ended: {}", peer.line.remote(), one_line(&format!("{error:#}")));
             }
         });
     }

@@ -38,7 +38,7 @@ const PARTS: &[Part] = &[
     ("upgrade", |build, table, options| upgrade::measure(&options.old_build(), build, table)),
     ("exports", |build, table, options| exports::measure(build, table, options.thorough)),
     ("vips", |build, table, options| vips::measure(build, table, options.thorough)),
-    ("scale", |build, table, _| scale::measure(build, table)),
+    ("scale", |build, table, options| scale::measure(build, table, options.thorough)),
     ("planning", |build, table, _| planning::measure(build, table)),
     ("takeover", |build, table, options| takeover::measure(build, table, options.thorough)),
     ("saturation", |build, table, _| vips::saturate(build, table)),
@@ -107,7 +107,9 @@ fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 fn save(report: &Report, options: &Options) -> anyhow::Result<()> {
-    for (ending, text) in [("json", report.json()), ("md", report.markdown()), ("svg", plot::svg(report))] {
+    let plot = options.output.with_extension("svg");
+    let page = report.page(&plot.file_name().unwrap_or_default().to_string_lossy());
+    for (ending, text) in [("json", report.json()), ("md", page), ("svg", plot::svg(report))] {
         let path = options.output.with_extension(ending);
         // Replaced whole: an earlier run may have been root's, and this one may be interrupted.
         let made = path.parent().map_or(Ok(()), fs::create_dir_all);

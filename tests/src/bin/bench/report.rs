@@ -20,6 +20,7 @@ pub const TARGETS: &[(&str, &str)] = &[
     ("apply-20", "`apply --at-once` of a 1 KiB file to 20 nodes"),
     ("apply-10000", "`apply --at-once` of a 1 KiB file to 10,000 nodes that only answer"),
     ("coordinator-memory-10000", "Coordinator memory with 10,000 nodes"),
+    ("coordinator-idle-10000", "Coordinator CPU with 10,000 idle nodes"),
     ("reconnect-10000", "10,000 nodes back after a coordinator restart"),
     ("repair", "A file changed by hand is put back"),
     ("offline", "A dead node is shown as offline"),
@@ -65,6 +66,15 @@ impl Report {
         self.rows.retain(|old| !(is_whole && old.taken.part == part) && rows.iter().all(|new| new.id != old.id));
         let later = self.rows.split_off(place.min(self.rows.len()));
         self.rows.extend(rows.into_iter().chain(later));
+    }
+
+    /// The tables as a page of the manual, with the plot in the file of this name.
+    pub fn page(&self, plot: &str) -> String {
+        format!(
+            "# Results\n\n`scripts/bench` wrote this page. Times are medians, and misses are bold.\n\n\
+             ![Muster beside its baselines, as in the first table]({plot})\n\n{}",
+            self.markdown()
+        )
     }
 
     pub fn markdown(&self) -> String {

@@ -15,8 +15,6 @@ use crate::usage::{cpu_time, memory};
 use floor::Floor;
 
 const LARGEST: usize = 10_000;
-/// Whole agents have two sockets each. With 10,000 on one machine its search for free ports starves their keep-alives.
-const MOST_WHOLE: usize = 2000;
 const ROUNDS: usize = 3;
 /// Each node has these beside the file that changes.
 const OTHER_FILES: usize = 10;
@@ -26,16 +24,16 @@ const IDLE: Duration = Duration::from_secs(12);
 const PATIENCE: Duration = Duration::from_secs(300);
 
 /// MUSTER_BENCH_NODES, like `100,3000`, chooses other sizes.
-pub fn measure(build: &Build, table: &Table) {
+pub fn measure(build: &Build, table: &Table, thorough: bool) {
     let sizes = std::env::var("MUSTER_BENCH_NODES").unwrap_or(format!("100,1000,{LARGEST}"));
     for nodes in sizes.split(',').map(|size| size.parse().expect("MUSTER_BENCH_NODES takes numbers")) {
         let floor = Floor::measure(nodes);
         let mut site = Site::start(build, nodes, table);
         site.rest(&floor);
         site.ask();
-        let whole = (nodes <= MOST_WHOLE).then(|| site.deliver_to_whole_agents());
+        site.deliver_to_whole_agents(if nodes < LARGEST || thorough { ROUNDS } else { 1 });
         site.crash(&floor);
-        site.deliver_to_links(whole, &floor);
+        site.deliver_to_links(&floor);
     }
 }
 
@@ -103,12 +101,7 @@ impl<'a> Site<'a> {
         let coordinator = Coordinator::start_with(build, "127.0.0.1", &[]);
         coordinator.apply(&fleet(1));
         let empty = memory(coordinator.pid(), "smaps_rollup", "Rss:");
-        let crowd = SimulatedFleet::join(
-            &coordinator,
-            "edge",
-            nodes,
-            if nodes <= MOST_WHOLE { Depth::Whole } else { Depth::Links },
-        );
+        let crowd = SimulatedFleet::join(&coordinator, "edge", nodes, Depth::Whole);
         let site = Self { crowd, coordinator, nodes, revision: 1, empty, table };
         table.add(site.row("join", "all join at once", Value::time(site.until_converged())));
         site
@@ -157,7 +150,7 @@ impl<'a> Site<'a> {
         self.coordinator.try_apply(&fleet(self.revision), &["--at-once", "--wait", wait, "--timeout", "5m"]).ok();
     }
 
-    fn deliver(&mut self) -> Deliveries {
+    fn deliver(&mut self, rounds: usize) -> Deliveries {
         let round = |_| {
             let (before, began) = (cpu_time(self.coordinator.pid()), Instant::now());
             self.apply("all");
@@ -165,14 +158,19 @@ impl<'a> Site<'a> {
             until("the simulator to say so too", Duration::from_millis(1), || self.crowd.has_taken(self.revision));
             taken
         };
-        let (times, cpu) = (0..ROUNDS).map(round).unzip();
+        let (times, cpu) = (0..rounds).map(round).unzip();
         Deliveries(times, cpu)
     }
 
-    fn deliver_to_whole_agents(&mut self) -> Deliveries {
-        let deliveries = self.deliver();
+    fn deliver_to_whole_agents(&mut self, rounds: usize) {
+        let Deliveries(times, cpu) = self.deliver(rounds);
         assert_eq!(self.crowd.count_having("/etc/changing", &content(self.revision)), self.nodes);
-        deliveries
+        let resident = memory(self.coordinator.pid(), "smaps_rollup", "Rss:");
+        let lost = self.coordinator.run(&["events", "--limit", "5000"]).ok().matches("offline: ").count();
+        let row = self.row("apply-whole", "`apply --at-once` of a 1 KiB file, to whole agents", Value::times(times));
+        let row = row.also("the coordinator's CPU time", Value::times(cpu));
+        let row = row.also("its memory afterwards", Value::bytes(resident));
+        self.table.add(row.also("links lost since the join", Value::count(lost as u64)));
     }
 
     fn crash(&mut self, floor: &Floor) {
@@ -184,20 +182,14 @@ impl<'a> Site<'a> {
         self.add(row.baseline("bare", Value::time(floor.handshakes)), |row| row.at_most(Value::millis(30_000)));
     }
 
-    fn deliver_to_links(&mut self, whole: Option<Deliveries>, floor: &Floor) {
-        if whole.is_some() {
-            self.crowd.restart(Depth::Links);
-            until("the links to be up", Duration::from_millis(50), || self.crowd.has_taken(self.revision));
-            self.until_converged();
-        }
-        let links = self.deliver();
-        let mut time =
-            self.row("apply", "`apply --at-once` of a 1 KiB file, to nodes that only answer", Value::times(links.0));
-        let mut cpu = self.row("apply-cpu", "the coordinator's CPU time for that", Value::times(links.1));
-        if let Some(whole) = whole {
-            time = time.also("to whole agents", Value::times(whole.0));
-            cpu = cpu.also("to whole agents", Value::times(whole.1));
-        }
+    fn deliver_to_links(&mut self, floor: &Floor) {
+        self.crowd.restart(Depth::Links);
+        until("the links to be up", Duration::from_millis(50), || self.crowd.has_taken(self.revision));
+        self.until_converged();
+        let Deliveries(times, cpu) = self.deliver(ROUNDS);
+        let time =
+            self.row("apply", "`apply --at-once` of a 1 KiB file, to nodes that only answer", Value::times(times));
+        let cpu = self.row("apply-cpu", "the coordinator's CPU time for that", Value::times(cpu));
         self.add(time.baseline("bare", Value::times(floor.pushes.clone())), |row| row.at_most_times(2.0, "bare"));
         self.table.add(cpu.baseline("bare", Value::times(floor.push_cpu.clone())));
         self.deliver_beside_the_deaf();

@@ -53,8 +53,7 @@ pub fn measure(build: &Build, table: &Table, thorough: bool) {
     let _nodes = SimulatedFleet::join(&cluster[0], "edge", NODES, Depth::Whole);
     cluster[0].wait_until_converged(NODES);
 
-    let rounds = if thorough { 5 } else { 2 };
-
+    let rounds = if thorough { 5 } else { 1 };
     for (fate, word) in [(Fate::Killed, "killed"), (Fate::Paused, "paused"), (Fate::Stopped, "stopped")] {
         // The baseline goes between the rounds, because an agent whose last link was short waits longer to dial again.
         let round = |_| (bare_lease(&cluster.etcd), take_over(&mut cluster, fate));
