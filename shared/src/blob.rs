@@ -18,7 +18,8 @@ pub const MAX_DELTA_INPUT: u64 = 32 << 20;
 
 /// 32 bytes: hex in JSON, raw on the wire.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Hash(pub [u8; 32]);
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Hash(#[cfg_attr(feature = "schema", schemars(with = "String"))] pub [u8; 32]);
 
 impl Hash {
     pub fn of(bytes: &[u8]) -> Self {
@@ -70,6 +71,7 @@ impl<'de> Deserialize<'de> for Hash {
 
 /// A reference to content.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Blob {
     pub hash: Hash,
     pub size: u64,

@@ -16,6 +16,7 @@ pub const MAX_DIFFS: usize = 256 << 10;
 
 /// What seldom changes. Sent on connecting, and when it changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Facts {
     /// The name that the machine has now, whoever set it.
     pub hostname: String,
@@ -35,6 +36,7 @@ pub struct Facts {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Address {
     pub interface: String,
     pub ip: IpAddr,
@@ -43,6 +45,7 @@ pub struct Address {
 
 /// What always moves. Sent on connecting and then now and again; never stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Sample {
     pub uptime_seconds: u64,
     /// Over 1, 5 and 15 minutes.
@@ -52,6 +55,7 @@ pub struct Sample {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Disk {
     pub mount: String,
     pub total_bytes: u64,
@@ -85,6 +89,7 @@ pub struct Received {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ResourceStatus {
     pub key: ResourceKey,
     pub state: ResourceState,
@@ -97,6 +102,7 @@ pub struct ResourceStatus {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ResourceState {
     Converged,
@@ -115,6 +121,7 @@ pub enum ResourceState {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CheckStatus {
     pub name: Name,
     pub state: CheckState,
@@ -123,6 +130,7 @@ pub struct CheckStatus {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum CheckState {
     /// No verdict yet.
@@ -132,6 +140,7 @@ pub enum CheckState {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VrrpStatus {
     pub instance: String,
     pub router_id: Option<u8>,
@@ -160,6 +169,7 @@ pub struct BackendStatus {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum VrrpState {
     /// keepalived has not said, or the agent is confined.

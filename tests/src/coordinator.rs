@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::build::{Build, open_directory};
 use crate::command::{Ran, run, run_with_input};
+use crate::http::Http;
 use crate::process::{Process, read_log, show_log};
 use crate::wait::{PATIENCE, wait_for, wait_for_some};
 
@@ -30,6 +31,8 @@ pub struct Coordinator {
     network: Option<PathBuf>,
     /// Added for `serve`, from its next start on.
     pub environment: Vec<(&'static str, String)>,
+    /// The host and port of `--http`.
+    http: Option<(String, u16)>,
 }
 
 /// An element of `muster nodes --json`.
@@ -104,6 +107,7 @@ impl Coordinator {
             options: Vec::new(),
             network,
             environment: Vec::new(),
+            http: None,
         };
         fs::create_dir(coordinator.fleet_dir()).unwrap();
         if coordinator.network.is_some() {
@@ -128,6 +132,7 @@ impl Coordinator {
         }
         serve.arg("serve").arg("--state-dir").arg(self.state_dir()).current_dir("/").envs(self.environment.clone());
         serve.args(&self.options);
+        serve.args(self.http.iter().map(|(host, port)| format!("--http={host}:{port}")));
         serve.args(["--listen", &self.address()]).args(self.advertise.iter().flat_map(|a| ["--advertise", a]));
         let mut process = Process::spawn(without_outer_settings(&mut serve), &self.directory.path().join("log"));
         wait_for("the coordinator to answer", || {
@@ -138,6 +143,47 @@ impl Coordinator {
             self.port = wait_for_some("the coordinator to listen", || udp_port_of(process.pid()));
         }
         self.process = Some(process);
+        if let Some((host, 0)) = self.http.clone() {
+            self.http = Some((host, self.http_url().rsplit_once(':').unwrap().1.parse().unwrap()));
+        }
+    }
+
+    /// The current build, with `--http` on a free port of 127.0.0.1.
+    pub fn start_with_http() -> Self {
+        let mut coordinator = Self::new(&Build::current());
+        coordinator.serve_http("127.0.0.1");
+        coordinator
+    }
+
+    /// Starts or restarts it with `--http` on a free port of `host`, which it keeps through restarts.
+    pub fn serve_http(&mut self, host: &str) {
+        self.http = Some((host.to_owned(), 0));
+        self.restart();
+    }
+
+    /// With no slash at its end.
+    pub fn http_url(&self) -> String {
+        let log = self.log();
+        let (_, rest) = log.rsplit_once("the API are on ").expect("the coordinator has no --http");
+        rest.split(['\n', ' ', '"']).next().unwrap().replace("0.0.0.0", "127.0.0.1")
+    }
+
+    /// `muster api-token create NAME --role ROLE`.
+    #[track_caller]
+    pub fn api_token(&self, name: &str, role: &str) -> String {
+        self.run(&["api-token", "create", name, "--role", role]).ok()
+    }
+
+    /// A client for its `--http` on loopback.
+    pub fn http(&self, token: Option<&str>) -> Http {
+        Http::new(&self.http_url(), token)
+    }
+
+    /// `muster ARGUMENTS` as from another machine, not yet run.
+    pub fn remote(&self, token: &str, arguments: &[&str]) -> Command {
+        let mut command = self.command(arguments);
+        command.env_remove("MUSTER_STATE_DIR").env("MUSTER_SERVER", self.http_url()).env("MUSTER_TOKEN", token);
+        command
     }
 
     /// Restarts it as another build.
@@ -303,8 +349,14 @@ impl Drop for Coordinator {
 pub(crate) fn without_outer_settings(command: &mut Command) -> &mut Command {
     let settings = ["MUSTER_SERVER", "MUSTER_TOKEN", "MUSTER_CA_FILE", "MUSTER_STATE_DIR", "MUSTER_JOIN"];
     let of_serve = ["MUSTER_LISTEN", "MUSTER_ADVERTISE", "MUSTER_STORE"];
+    let of_http = ["MUSTER_HTTP", "MUSTER_HTTP_NAME", "MUSTER_TLS_CERT_FILE", "MUSTER_TLS_KEY_FILE"];
     let of_session = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "JOURNAL_STREAM", "SUDO_USER"];
-    settings.iter().chain(&of_serve).chain(&of_session).fold(command, |command, name| command.env_remove(name))
+    settings
+        .iter()
+        .chain(&of_serve)
+        .chain(&of_http)
+        .chain(&of_session)
+        .fold(command, |command, name| command.env_remove(name))
 }
 
 /// Asked of the kernel, because what the coordinator advertises may be another port.

@@ -5,14 +5,18 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result};
 use axum::body::{Body, Bytes};
 use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
 use tokio::sync::mpsc;
 use tokio::task::{block_in_place, spawn_blocking};
 
-use super::{Caller, Failure, Shared};
+use super::{Caller, Failure, Role, Route, Shared};
 use crate::backup::archive::{self, Contents, Summary};
 use crate::backup::{self, Records};
 use crate::daemon::Daemon;
 use crate::world::EventKind;
+
+const MEDIA: &str = "application/octet-stream";
 
 struct Pipe(mpsc::Sender<Bytes>);
 
@@ -29,7 +33,12 @@ impl Write for Pipe {
     }
 }
 
-pub async fn take(State(daemon): Shared, Caller(author): Caller) -> Result<Body, Failure> {
+pub(super) fn routes() -> Vec<Route> {
+    let summary = "Gives the whole fleet, with its keys and secrets";
+    vec![Route::post("/v1/backup", Role::Admin, "take_backup", summary, take).answers(MEDIA)]
+}
+
+async fn take(State(daemon): Shared, Caller { author, .. }: Caller) -> Result<Response, Failure> {
     // A disk that is full or failing is the best reason for a backup, so this is not waited for.
     let event = "a backup is taken, with the fleet's keys";
     daemon
@@ -50,7 +59,7 @@ pub async fn take(State(daemon): Shared, Caller(author): Caller) -> Result<Body,
     let stream = futures_util::stream::poll_fn(move |context| {
         chunks.poll_recv(context).map(|next| next.map(Ok::<_, io::Error>))
     });
-    Ok(Body::from_stream(stream))
+    Ok(([(header::CONTENT_TYPE, MEDIA)], Body::from_stream(stream)).into_response())
 }
 
 fn gather(daemon: &Daemon, mut records: Records) -> Result<(Contents, Vec<muster_shared::blob::Blob>)> {

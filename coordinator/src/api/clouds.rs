@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use muster_shared::names::Name;
 
-use super::Failure;
 use super::views::{MachineState, MachineView};
+use super::{Failure, Role};
 use crate::daemon::{self, Daemon};
 use crate::engine::{Proposal, Refusal};
 use crate::fleet::cloud::CloudPool;
@@ -13,13 +13,17 @@ use crate::providers::cloud::CloudError;
 use crate::world::{Calls, Lifecycle, Node, ServerRecord, World};
 
 /// Refuses pools that could get no machine. Gives a warning for each that its cloud has not confirmed.
-pub(super) async fn verify(daemon: &Daemon, proposal: &Proposal) -> Result<Vec<String>, Failure> {
+pub(super) async fn verify(daemon: &Daemon, proposal: &Proposal, role: Role) -> Result<Vec<String>, Failure> {
     let Proposal::Fleet(fleet) = proposal else { return Ok(Vec::new()) };
     let pools: Vec<_> = fleet.cloud_pools().map(|(name, pool)| (name.clone(), pool.clone())).collect();
     if pools.is_empty() {
         return Ok(Vec::new());
     }
-    let pools = daemon.engine.read(|engine, _| {
+    let pools = daemon.engine.read(move |engine, _| {
+        // Otherwise whoever may only plan could have any secret sent to an endpoint of theirs.
+        let accounts = cloud::accounts(&engine.world);
+        let (pools, unasked): (Vec<_>, Vec<_>) =
+            pools.into_iter().partition(|(_, pool)| role == Role::Admin || accounts.contains_key(&pool.account.key()));
         let is_to_grow = |name: &Name, pool: &CloudPool| {
             let is_good = |server: &&ServerRecord| {
                 server.pool == *name && server.lifecycle == Lifecycle::Ready && !server.is_outdated(pool)
@@ -42,17 +46,22 @@ pub(super) async fn verify(daemon: &Daemon, proposal: &Proposal) -> Result<Vec<S
                 .id
                 .clone()
         };
-        pools
-            .into_iter()
-            .map(|(name, pool)| (is_to_grow(&name, &pool), witness(&name, &pool), name, pool))
-            .collect::<Vec<_>>()
+        let pools = pools.into_iter().map(|(name, pool)| (is_to_grow(&name, &pool), witness(&name, &pool), name, pool));
+        (pools.collect::<Vec<_>>(), unasked)
     });
-    let pools = pools.await?;
+    let (pools, unasked) = pools.await?;
     let verdicts = join_all(pools.iter().map(|(is_to_grow, witness, name, pool)| {
         daemon::clouds::verify(daemon, name, pool, *is_to_grow, witness.clone())
     }))
     .await;
-    Ok(verdicts.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>().map_err(Refusal::Conflict)?)
+    let unasked = unasked.iter().map(|(name, CloudPool { account, .. })| {
+        let (provider, endpoint) = (&account.name, &account.endpoint);
+        Ok(format!(
+            "pool {name} is checked only when it is applied, which sends the credentials of {provider} to {endpoint}"
+        ))
+    });
+    let doubts = verdicts.into_iter().filter_map(Result::transpose).chain(unasked);
+    Ok(doubts.collect::<Result<_, _>>().map_err(Refusal::Conflict)?)
 }
 
 /// Refuses a new value for a cloud's credentials to which the fleet's servers would look deleted.

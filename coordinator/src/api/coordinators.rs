@@ -2,6 +2,7 @@
 
 use muster_shared::blob::Blob;
 use muster_shared::names::{Commit, Endpoint};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
@@ -10,7 +11,7 @@ use crate::daemon::Daemon;
 use crate::engine::{Proposal, Refusal};
 use crate::world::World;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MemberView {
     pub name: String,
     pub leader: bool,

@@ -5,11 +5,15 @@ use axum::extract::State;
 use muster_shared::checkup::Checkup;
 use tokio::task::block_in_place;
 
-use super::{Answer, Shared};
+use super::{Answer, Role, Route, Shared};
 use crate::backup::Records;
 use crate::doctor::{directory, fleet, network};
 
-pub async fn examine(State(daemon): Shared) -> Answer<Checkup> {
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::get("/v1/doctor", Role::Admin, "examine", "Has the coordinator test its state and its ports", examine)]
+}
+
+async fn examine(State(daemon): Shared) -> Answer<Checkup> {
     let mut checkup = Checkup::default();
     let records = daemon.engine.with_store(Records::of).await?;
     block_in_place(|| match (directory::check(&mut checkup, &daemon.directory), records) {

@@ -1,37 +1,68 @@
-//! Routes that show exported records, and what a node would get from a fleet file.
+//! The route that shows exported records.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::routing::post;
-use axum::{Json, Router};
+use axum::Json;
+use axum::extract::{FromRequestParts, Query, State};
+use axum::http::request::Parts;
 use muster_shared::blob::Hash;
-use muster_shared::names::{Hostname, NodePath};
+use muster_shared::names::Hostname;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Answer, Shared};
-use crate::daemon::Daemon;
-use crate::engine::{Engine, Refusal, Shown};
-use crate::fleet::{ExportFilter, Fleet};
+use super::openapi::{Input, Operation};
+use super::{Answer, Failure, LONG_POLL, Role, Route, Shared};
+use crate::engine::{Engine, Refusal};
+use crate::fleet::ExportFilter;
 
-const LONG_POLL: Duration = Duration::from_secs(20);
-
-#[derive(Serialize, Deserialize)]
-pub struct ExportsQuery {
-    pub filter: ExportFilter,
-    /// Wait for a list that has another digest than this.
-    pub after: Option<Hash>,
+/// Each filter may be repeated, which [`Query`] cannot read into a struct.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct ExportsQuery {
+    kind: BTreeSet<String>,
+    pool: BTreeSet<String>,
+    node: BTreeSet<String>,
+    name: BTreeSet<String>,
+    /// Wait up to 20 s for a list with another `digest` than this. The answer is null if none came.
+    after: Option<Hash>,
 }
 
-#[derive(Serialize, Deserialize)]
+impl<S: Sync> FromRequestParts<S> for ExportsQuery {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&parts.uri).map_err(Failure::bad_request)?;
+        let mut query = Self::default();
+        for (key, value) in pairs {
+            match key.as_str() {
+                "kind" => _ = query.kind.insert(value),
+                "pool" => _ = query.pool.insert(value),
+                "node" => _ = query.node.insert(value.trim().to_ascii_lowercase()),
+                "name" => _ = query.name.insert(value),
+                "after" => query.after = Some(value.parse().map_err(|_| Failure::bad_request("`after` is no digest"))?),
+                _ => return Err(Failure::bad_request("the parameters are kind, pool, node, name and after")),
+            }
+        }
+        Ok(query)
+    }
+}
+
+impl Input for ExportsQuery {
+    fn describe(operation: &mut Operation) {
+        <Query<Self> as Input>::describe(operation);
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ExportList {
     pub digest: Hash,
     pub records: Vec<ExportView>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ExportView {
     pub node: Hostname,
     pub kind: String,
@@ -39,15 +70,8 @@ pub struct ExportView {
     pub value: String,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct RenderRequest {
-    pub fleet: Fleet,
-    pub node: String,
-    pub path: NodePath,
-}
-
-pub fn routes() -> Router<Arc<Daemon>> {
-    Router::new().route("/v1/exports", post(exports)).route("/v1/render", post(render))
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::get("/v1/exports", Role::Read, "list_exports", "Lists the records that nodes export", exports)]
 }
 
 fn list(engine: &Engine, filter: &ExportFilter) -> Result<ExportList, Refusal> {
@@ -69,9 +93,10 @@ fn list(engine: &Engine, filter: &ExportFilter) -> Result<ExportList, Refusal> {
 }
 
 /// Gives nothing if the list stayed as it was.
-async fn exports(State(daemon): Shared, Json(query): Json<ExportsQuery>) -> Answer<Option<ExportList>> {
+async fn exports(State(daemon): Shared, query: ExportsQuery) -> Answer<Option<ExportList>> {
     let (mut versions, deadline) = (daemon.engine.version(), Instant::now() + LONG_POLL);
-    let (filter, mut seen) = (Arc::new(query.filter), None);
+    let ExportsQuery { kind: kinds, pool: pools, node: nodes, name: names, after } = query;
+    let (filter, mut seen) = (Arc::new(ExportFilter { kinds, pools, nodes, names }), None);
     loop {
         versions.mark_unchanged();
         let filter = filter.clone();
@@ -80,7 +105,7 @@ async fn exports(State(daemon): Shared, Json(query): Json<ExportsQuery>) -> Answ
             (version != seen).then(|| list(engine, &filter).map(|list| (version, list))).transpose()
         });
         match news.await?? {
-            Some((_, list)) if Some(list.digest) != query.after => return Ok(Json(Some(list))),
+            Some((_, list)) if Some(list.digest) != after => return Ok(Json(Some(list))),
             Some((version, _)) => seen = version,
             None => {}
         }
@@ -90,15 +115,4 @@ async fn exports(State(daemon): Shared, Json(query): Json<ExportsQuery>) -> Answ
             return Ok(Json(None));
         }
     }
-}
-
-async fn render(
-    State(daemon): Shared,
-    Json(RenderRequest { fleet, node, path }): Json<RenderRequest>,
-) -> Answer<Shown> {
-    let blobs = daemon.blobs.clone();
-    let shown = daemon
-        .engine
-        .read(move |engine, now| engine.show_file(fleet, &node, &path, &|blob| blobs.read(blob.hash).ok(), now));
-    Ok(Json(shown.await??))
 }

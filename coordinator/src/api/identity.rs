@@ -1,31 +1,31 @@
 //! The fleet's CAs, and what is amiss with the identities and clocks of its nodes.
 
-use std::sync::Arc;
-
+use axum::Json;
 use axum::extract::State;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
 use muster_shared::clock;
 use muster_shared::names::Hostname;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Caller, Shared};
-use crate::daemon::Daemon;
-use crate::world::{Node, Twin, World};
+use super::{Answer, Caller, Role, Route, Shared};
+use crate::world::{Moment, Node, Twin, World};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CaView {
     pub number: usize,
     pub fingerprint: Hash,
+    #[schemars(with = "Moment")]
     pub created_at: Timestamp,
     pub state: CaState,
     /// How many nodes trust it.
     pub nodes: usize,
+    /// In PEM form.
+    pub certificate: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CaState {
     Current,
@@ -34,7 +34,7 @@ pub enum CaState {
     Retired,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CaStatus {
     /// Oldest first.
     pub authorities: Vec<CaView>,
@@ -42,21 +42,25 @@ pub struct CaStatus {
     pub behind: Vec<Hostname>,
 }
 
-pub fn routes() -> Router<Arc<Daemon>> {
-    Router::new().route("/v1/ca", get(status)).route("/v1/ca/rotate", post(rotate)).route("/v1/ca/retire", post(retire))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/ca", Role::Read, "get_ca", "Lists the fleet's CAs, and the nodes that are behind", status),
+        Route::post("/v1/ca/rotate", Role::Admin, "rotate_ca", "Makes a new CA", rotate),
+        Route::post("/v1/ca/retire", Role::Admin, "retire_cas", "Accepts no certificate from an older CA", retire),
+    ]
 }
 
 async fn status(State(daemon): Shared) -> Answer<CaStatus> {
     Ok(Json(daemon.engine.read(|engine, _| ca_status(&engine.world)).await?))
 }
 
-async fn rotate(State(daemon): Shared, Caller(author): Caller) -> Answer<CaStatus> {
+async fn rotate(State(daemon): Shared, Caller { author, .. }: Caller) -> Answer<CaStatus> {
     let rotated =
         daemon.engine.change(move |engine, now| engine.rotate_ca(&author, now).map(|()| ca_status(&engine.world)));
     Ok(Json(rotated.await??))
 }
 
-async fn retire(State(daemon): Shared, Caller(author): Caller) -> Answer<CaStatus> {
+async fn retire(State(daemon): Shared, Caller { author, .. }: Caller) -> Answer<CaStatus> {
     let retired = daemon.engine.change(move |engine, now| {
         engine.retire_cas(&author, now);
         ca_status(&engine.world)
@@ -75,7 +79,7 @@ fn ca_status(world: &World) -> CaStatus {
             true => CaState::Retired,
         };
         let nodes = pins().filter(|(_, pin)| *pin == fingerprint).count();
-        CaView { number, fingerprint, created_at: ca.created_at, state, nodes }
+        CaView { number, fingerprint, created_at: ca.created_at, state, nodes, certificate: ca.pem() }
     });
     let mut behind: Vec<_> =
         pins().filter(|(_, pin)| Some(*pin) != current).map(|(node, _)| node.name.clone()).collect();

@@ -46,7 +46,7 @@ fn node(world: &World, node: &Node) -> NodeView {
         health_reason,
         warnings: super::identity::warnings(node, clock_offset),
         twin: node.twin.clone(),
-        clock_offset,
+        clock_offset_seconds: clock_offset,
         certificate_expires_at: node.credential.and_then(|held| Timestamp::from_second(held.expires_at).ok()),
     }
 }
@@ -213,7 +213,7 @@ pub fn rollout(engine: &Engine, revision: &Revision) -> Option<RolloutView> {
         agent_commit: revision.agent.commit.clone(),
         created_at: revision.created_at,
         ended_at: rollout.ended_at,
-        message: rollout.message.clone(),
+        reason: rollout.message.clone(),
         waves: rollout.waves_begun,
         nodes: world.nodes.values().filter(|node| node.revision == revision.number).count(),
         in_flight,
@@ -274,7 +274,7 @@ pub fn tokens(world: &World, now: Now) -> Vec<TokenView> {
             uses_left,
             name,
             needs_approval,
-            replaces: token.node.is_some(),
+            replace: token.node.is_some(),
         }
     };
     let mut tokens: Vec<_> = open.map(view).collect();
@@ -288,7 +288,7 @@ pub fn release(world: &World, AgentBinary { stamp, blob, added_at, failed }: &Ag
         version: stamp.version.clone(),
         arch: stamp.arch.clone(),
         hash: blob.hash,
-        size: blob.size,
+        size_bytes: blob.size,
         added_at: *added_at,
         wanted: world.goal().is_some_and(|(goal, _)| goal.agent.binaries.get(&stamp.arch) == Some(blob)),
         nodes: world
@@ -296,6 +296,6 @@ pub fn release(world: &World, AgentBinary { stamp, blob, added_at, failed }: &Ag
             .values()
             .filter(|node| node.build.as_ref().is_some_and(|build| build.binary == blob.hash))
             .count(),
-        failed: failed.clone(),
+        failure: failed.clone(),
     }
 }

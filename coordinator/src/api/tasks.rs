@@ -1,24 +1,22 @@
 //! Routes that have nodes run a command or read their journal.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use muster_shared::desired::Command;
 use muster_shared::names::{Hostname, Name, NodeId, Unit};
 use muster_shared::report::MAX_MESSAGE;
 use muster_shared::task::{self, Task, TaskResult};
 use muster_shared::text::{clip, one_line, some_of};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Caller, Failure, Shared};
+use super::{Answer, Caller, Failure, Role, Route, Shared};
 use crate::daemon::{Daemon, Unavailable};
-use crate::engine::Refusal;
+use crate::engine::{Engine, Refusal};
 use crate::fleet::Selector;
 use crate::world::{EventKind, Node, World};
 
@@ -27,12 +25,17 @@ const MAX_COMMAND: usize = 64 << 10;
 /// Of all different answers together. Past it, only how each node's command ended is kept.
 const MAX_KEPT: usize = 32 << 20;
 
-pub fn routes() -> Router<Arc<Daemon>> {
-    Router::new().route("/v1/exec", post(exec)).route("/v1/nodes/{name}/logs", get(logs))
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::post("/v1/exec", Role::Admin, "exec", "Runs a command on nodes, as root", exec),
+        // A journal holds whatever any program on the node has logged.
+        Route::get("/v1/nodes/{name}/logs", Role::Admin, "get_node_logs", "Gives the end of a node's journal", logs),
+    ]
 }
 
 /// A node that matches any part is chosen.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Choice {
     pub all: bool,
     pub pools: Vec<Name>,
@@ -41,22 +44,27 @@ pub struct Choice {
     pub nodes: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ExecRequest {
+    #[serde(rename = "on")]
     pub choice: Choice,
     pub command: Command,
-    pub timeout: Duration,
+    /// After this, the command is killed on a node.
+    pub timeout_seconds: f64,
+    /// How many nodes run it at a time.
     pub parallel: u16,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LogsRequest {
     pub unit: Option<Unit>,
     pub lines: u32,
 }
 
 /// A node's result as text, with the known secrets masked.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "TaskOutput")]
 pub struct Said {
     pub exit_code: Option<i32>,
     pub failure: Option<String>,
@@ -66,7 +74,8 @@ pub struct Said {
 }
 
 /// The nodes that gave one answer.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ExecGroup")]
 pub struct Group {
     pub nodes: BTreeSet<Hostname>,
     #[serde(flatten)]
@@ -86,15 +95,10 @@ fn check_allowed(world: &World) -> Result<(), String> {
     }
 }
 
-fn find<'a>(world: &'a World, typed: &str) -> Result<&'a Node, Refusal> {
-    world
-        .find_node(typed)
-        .ok_or_else(|| Refusal::NotFound(format!("there is no node {typed:?}; `muster nodes` lists them")))
-}
-
 /// A part that matches no node is taken for a mistake.
-fn choose(world: &World, choice: &Choice) -> Result<BTreeMap<Hostname, NodeId>, Refusal> {
-    let mut chosen: Vec<_> = choice.nodes.iter().map(|typed| find(world, typed)).collect::<Result<_, _>>()?;
+fn choose(engine: &Engine, choice: &Choice) -> Result<BTreeMap<Hostname, NodeId>, Refusal> {
+    let world = &engine.world;
+    let mut chosen: Vec<_> = choice.nodes.iter().map(|typed| engine.node_named(typed)).collect::<Result<_, _>>()?;
     let mut add = |what: String, matches: &dyn Fn(&Node) -> bool| {
         let before = chosen.len();
         chosen.extend(world.nodes.values().filter(|node| matches(node)));
@@ -115,8 +119,13 @@ fn choose(world: &World, choice: &Choice) -> Result<BTreeMap<Hostname, NodeId>, 
     Ok(chosen.into_iter().map(|node| (node.name.clone(), node.id.clone())).collect())
 }
 
-async fn exec(State(daemon): Shared, Caller(author): Caller, Json(request): Json<ExecRequest>) -> Answer<Vec<Group>> {
-    let ExecRequest { choice, command, timeout, parallel } = request;
+async fn exec(
+    State(daemon): Shared,
+    Caller { author, .. }: Caller,
+    Json(request): Json<ExecRequest>,
+) -> Answer<Vec<Group>> {
+    let ExecRequest { choice, command, timeout_seconds, parallel } = request;
+    let timeout = Duration::try_from_secs_f64(timeout_seconds).unwrap_or_default();
     let words = Vec::from_iter([&command.program].into_iter().chain(&command.arguments).map(String::as_str));
     let quote =
         |word: &&str| if word.contains(' ') || word.is_empty() { format!("'{word}'") } else { (*word).to_owned() };
@@ -131,12 +140,12 @@ async fn exec(State(daemon): Shared, Caller(author): Caller, Json(request): Json
         (choice.all || choice.pools.len() + choice.tags.len() + choice.nodes.len() > 0, "no nodes are named"),
     ];
     if let Some((_, rule)) = rules.into_iter().find(|(holds, _)| !holds) {
-        return Err(Failure(StatusCode::BAD_REQUEST, rule.to_owned()));
+        return Err(Failure::bad_request(rule));
     }
     // The event is on disk before any node hears of the command.
     let chosen = daemon.engine.change(move |engine, now| {
         check_allowed(&engine.world).map_err(Refusal::Conflict)?;
-        let chosen = choose(&engine.world, &choice)?;
+        let chosen = choose(engine, &choice)?;
         let names = Vec::from_iter(chosen.keys());
         let only = names.first().copied().filter(|_| names.len() == 1);
         let message = format!("exec on {}: {typed}", some_of(&names));
@@ -168,7 +177,7 @@ async fn exec(State(daemon): Shared, Caller(author): Caller, Json(request): Json
 }
 
 async fn logs(State(daemon): Shared, Path(name): Path<String>, Query(request): Query<LogsRequest>) -> Answer<Said> {
-    let id = daemon.engine.read(move |engine, _| find(&engine.world, &name).map(|node| node.id.clone())).await??;
+    let id = daemon.engine.read(move |engine, _| engine.node_named(&name).map(|node| node.id.clone())).await??;
     Ok(Json(ask(&daemon, id, Task::Logs { unit: request.unit, lines: request.lines }).await?))
 }
 

@@ -1,57 +1,75 @@
 //! Routes for planned work on nodes: drains, reboots and replacements.
 
-use std::sync::Arc;
-
+use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use jiff::Timestamp;
 use muster_shared::names::{Hostname, Name, NodeId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::commands::Removal;
-use super::{Answer, Caller, Shared};
-use crate::daemon::Daemon;
+use super::{Answer, Caller, Role, Route, Shared};
 use crate::engine::{Engine, Refusal};
 use crate::plan::claims::Survey;
 use crate::plan::cloud::size;
 use crate::plan::standing;
 use crate::plan::upkeep::drain;
-use crate::world::{DrainCause, Node, Now, RebootStep, World};
+use crate::world::{DrainCause, Moment, Node, Now, RebootStep, World};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UpkeepView {
     pub id: NodeId,
     pub name: Hostname,
     /// Why it is drained, if it is.
     pub drained_for: Option<DrainCause>,
-    pub drained_since: Option<Timestamp>,
+    #[schemars(with = "Option<Moment>")]
+    pub drained_at: Option<Timestamp>,
     /// What the drain, or its end, waits for.
     pub draining: Option<String>,
     /// Traffic that the drain could not move away.
     pub drain_failures: Vec<String>,
     pub drain_notes: Vec<String>,
-    /// What a reboot that is not over waits for. Likewise the last field, for a replacement.
+    /// What a reboot that is not over waits for.
     pub rebooting: Option<String>,
     /// Why its last reboot failed.
     pub reboot_failure: Option<String>,
+    /// What a replacement that is not over waits for.
     pub replacing: Option<String>,
     /// Why its successor cannot come.
     pub replacement_failure: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// It names either a node or a pool.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct RebootRequest {
     pub node: Option<String>,
     pub pool: Option<Name>,
 }
 
-pub fn routes() -> Router<Arc<Daemon>> {
-    Router::new()
-        .route("/v1/nodes/{name}/upkeep", get(upkeep))
-        .route("/v1/nodes/{name}/drain", post(drain).delete(undrain))
-        .route("/v1/nodes/{name}/replacement", post(replace).delete(keep))
-        .route("/v1/reboots", post(reboot).delete(cancel_reboots))
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ReplaceQuery {
+    /// Allow its machine to be deleted, if it is a cloud's.
+    #[serde(default)]
+    allow_destroy: bool,
+}
+
+/// The node that the work is on. Its name may pass to a successor, so its upkeep is followed by this.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Subject {
+    pub id: NodeId,
+}
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/nodes/{name}/upkeep", Role::Read, "get_upkeep", "Follows the work on a node", upkeep),
+        Route::post("/v1/nodes/{name}/drain", Role::Admin, "drain_node", "Moves traffic away from a node", drain),
+        Route::post("/v1/nodes/{name}/undrain", Role::Admin, "undrain_node", "Ends a drain", undrain),
+        Route::post("/v1/nodes/{name}/replace", Role::Admin, "replace_node", "Brings up a successor", replace),
+        Route::post("/v1/nodes/{name}/cancel-replace", Role::Admin, "cancel_replace", "Keeps a node after all", keep),
+        Route::post("/v1/reboot", Role::Admin, "reboot", "Reboots a node, or those of a pool in turn", reboot),
+        Route::post("/v1/cancel-reboot", Role::Admin, "cancel_reboot", "Calls off reboots", cancel_reboots),
+    ]
 }
 
 fn view(world: &World, node: &Node, now: Now) -> UpkeepView {
@@ -71,7 +89,7 @@ fn view(world: &World, node: &Node, now: Now) -> UpkeepView {
         id: node.id.clone(),
         name: node.name.clone(),
         drained_for: node.upkeep.drain_cause(),
-        drained_since: node.upkeep.drain.as_ref().map(|drain| drain.since),
+        drained_at: node.upkeep.drain.as_ref().map(|drain| drain.since),
         draining: progress.as_ref().map_or_else(lingering, |progress| progress.waiting_for.clone()),
         drain_failures: progress.iter().flat_map(|progress| progress.failures.clone()).collect(),
         drain_notes: progress.iter().flat_map(|progress| progress.notes.clone()).collect(),
@@ -91,29 +109,31 @@ async fn upkeep(State(daemon): Shared, Path(name): Path<String>) -> Answer<Optio
     Ok(Json(daemon.engine.read(read).await?))
 }
 
-async fn drain(State(daemon): Shared, Caller(author): Caller, Path(name): Path<String>) -> Answer<NodeId> {
-    Ok(Json(daemon.engine.change(move |engine, now| engine.drain(&name, &author, now)).await??))
+async fn drain(State(daemon): Shared, Caller { author, .. }: Caller, Path(name): Path<String>) -> Answer<Subject> {
+    Ok(Json(Subject { id: daemon.engine.change(move |engine, now| engine.drain(&name, &author, now)).await?? }))
 }
 
-async fn undrain(State(daemon): Shared, Caller(author): Caller, Path(name): Path<String>) -> Answer<NodeId> {
-    Ok(Json(daemon.engine.change(move |engine, now| engine.undrain(&name, &author, now)).await??))
+async fn undrain(State(daemon): Shared, Caller { author, .. }: Caller, Path(name): Path<String>) -> Answer<Subject> {
+    Ok(Json(Subject { id: daemon.engine.change(move |engine, now| engine.undrain(&name, &author, now)).await?? }))
 }
 
 async fn replace(
     State(daemon): Shared,
-    Caller(author): Caller,
+    Caller { author, .. }: Caller,
     Path(name): Path<String>,
-    Query(removal): Query<Removal>,
-) -> Answer<NodeId> {
+    Query(query): Query<ReplaceQuery>,
+) -> Answer<Subject> {
     let begun = daemon.engine.change(move |engine, now| {
-        engine.check_destroy(&name, removal.allow_destroy)?;
+        engine.check_destroy(&name, query.allow_destroy)?;
         engine.replace(&name, &author, now)
     });
-    Ok(Json(begun.await??))
+    Ok(Json(Subject { id: begun.await?? }))
 }
 
-async fn keep(State(daemon): Shared, Caller(author): Caller, Path(name): Path<String>) -> Answer<NodeId> {
-    Ok(Json(daemon.engine.change(move |engine, now| engine.cancel_replacement(&name, &author, now)).await??))
+async fn keep(State(daemon): Shared, Caller { author, .. }: Caller, Path(name): Path<String>) -> Answer<Subject> {
+    Ok(Json(Subject {
+        id: daemon.engine.change(move |engine, now| engine.cancel_replacement(&name, &author, now)).await??,
+    }))
 }
 
 fn chosen(engine: &Engine, request: &RebootRequest) -> Result<Vec<NodeId>, Refusal> {
@@ -136,23 +156,23 @@ fn chosen(engine: &Engine, request: &RebootRequest) -> Result<Vec<NodeId>, Refus
 
 async fn reboot(
     State(daemon): Shared,
-    Caller(author): Caller,
+    Caller { author, .. }: Caller,
     Json(request): Json<RebootRequest>,
-) -> Answer<Vec<NodeId>> {
+) -> Answer<Vec<Subject>> {
     let queued = daemon.engine.change(move |engine, now| {
         let ids = chosen(engine, &request)?;
         engine.reboot(&ids, &author, now).map(|()| ids)
     });
-    Ok(Json(queued.await??))
+    Ok(Json(queued.await??.into_iter().map(|id| Subject { id }).collect()))
 }
 
 async fn cancel_reboots(
     State(daemon): Shared,
-    Caller(author): Caller,
+    Caller { author, .. }: Caller,
     Json(request): Json<RebootRequest>,
-) -> Answer<Vec<NodeId>> {
+) -> Answer<Vec<Subject>> {
     let cancelled = daemon
         .engine
         .change(move |engine, now| chosen(engine, &request).inspect(|ids| engine.cancel_reboots(ids, &author, now)));
-    Ok(Json(cancelled.await??))
+    Ok(Json(cancelled.await??.into_iter().map(|id| Subject { id }).collect()))
 }

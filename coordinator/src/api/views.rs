@@ -1,5 +1,6 @@
 //! What the API answers, and so what `--json` prints. Fields are only ever added.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
@@ -7,28 +8,19 @@ use muster_shared::blob::Hash;
 use muster_shared::names::{Arch, Commit, Endpoint, Hostname, Name, NodeId};
 use muster_shared::report::{CheckStatus, Facts, ResourceStatus, Sample, VrrpStatus};
 use muster_shared::transport::Transport;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Proposal;
 use crate::plan::standing::Stage;
 use crate::providers::cloud::ProviderId;
-use crate::world::{Author, Condition, Event, Lifecycle, RolloutState};
+use crate::world::{Author, Condition, Event, Lifecycle, Moment, RolloutState};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorView {
     pub error: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ApplyRequest {
-    pub proposal: Proposal,
-    /// Of the plan that was agreed to. Without it, whatever the plan is now is applied.
-    pub fingerprint: Option<Hash>,
-    pub at_once: bool,
-    pub allow_destroy: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StatusView {
     /// The leader, where several share the fleet.
     pub coordinator: CoordinatorView,
@@ -47,14 +39,14 @@ pub struct StatusView {
     pub problems: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CoordinatorView {
     pub commit: Commit,
     pub version: String,
     pub addresses: Vec<Endpoint>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub total: usize,
     pub online: usize,
@@ -62,7 +54,7 @@ pub struct Counts {
     pub converged: usize,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NodeView {
     pub id: NodeId,
     pub name: Hostname,
@@ -71,7 +63,7 @@ pub struct NodeView {
     pub healthy: bool,
     pub converged: bool,
     pub drained: bool,
-    /// `None` if it joined with a token.
+    /// Null if it joined with a token.
     pub lifecycle: Option<Lifecycle>,
     pub state: Stage,
     pub commit: Option<Commit>,
@@ -87,28 +79,32 @@ pub struct NodeView {
     pub warnings: Vec<String>,
     pub twin: Option<crate::world::Twin>,
     /// Seconds by which its clock is ahead of the coordinator's, while it is online.
-    pub clock_offset: Option<i64>,
+    pub clock_offset_seconds: Option<i64>,
+    #[schemars(with = "Option<Moment>")]
     pub certificate_expires_at: Option<Timestamp>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeDetail {
     #[serde(flatten)]
     pub node: NodeView,
     pub index: u32,
     pub zone: Option<Name>,
-    /// These three are a cloud machine's.
+    /// Of a cloud's machine, as are `region` and `conditions`.
+    #[schemars(with = "Option<String>")]
     pub provider_id: Option<ProviderId>,
     pub region: Option<String>,
     pub conditions: Vec<Condition>,
     /// Its machine in a static pool.
     pub machine: Option<String>,
+    #[schemars(with = "Moment")]
     pub created_at: Timestamp,
     pub version: Option<String>,
     /// Where its link comes from.
     pub remote: Option<String>,
     /// Which one has its link, where several share the fleet.
     pub coordinator: Option<String>,
+    #[schemars(with = "Option<Moment>")]
     pub paused_until: Option<Timestamp>,
     pub facts: Option<Facts>,
     pub sample: Option<Sample>,
@@ -119,7 +115,7 @@ pub struct NodeDetail {
     pub events: Vec<Event>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PoolView {
     pub name: Name,
     pub provider: Option<Name>,
@@ -131,7 +127,7 @@ pub struct PoolView {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MachineView {
     /// In a cloud pool, the provider ID, or nothing before there is one.
     pub address: String,
@@ -142,7 +138,7 @@ pub struct MachineView {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MachineState {
     Claimed,
@@ -154,17 +150,19 @@ pub enum MachineState {
     Leftover,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutView {
     pub revision: u64,
     pub state: RolloutState,
     pub summary: String,
     pub author: Author,
     pub agent_commit: Commit,
+    #[schemars(with = "Moment")]
     pub created_at: Timestamp,
+    #[schemars(with = "Option<Moment>")]
     pub ended_at: Option<Timestamp>,
     /// Why it was stopped.
-    pub message: Option<String>,
+    pub reason: Option<String>,
     /// The nodes on which taking it back failed too, each with the reason.
     pub unrecovered: Vec<String>,
     /// It is done only because no node was there to take it.
@@ -173,7 +171,7 @@ pub struct RolloutView {
     pub waves: u32,
     /// How many nodes are on this revision.
     pub nodes: usize,
-    /// The rest is set for the latest revision only. The nodes that are changing now:
+    /// The nodes that are changing now. This, `returning` and `waiting_for` are set for the latest revision only.
     pub in_flight: Vec<Hostname>,
     /// How many nodes have yet to leave this revision, after it was stopped.
     pub returning: usize,
@@ -181,7 +179,7 @@ pub struct RolloutView {
 }
 
 /// What `apply` waits on.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub version: u64,
     pub rollout: RolloutView,
@@ -191,40 +189,46 @@ pub struct Progress {
     /// Pools that cannot reach their size, and machines that cannot be released.
     pub machine_failures: Vec<String>,
     /// How many nodes are in each state.
-    pub states: std::collections::BTreeMap<Stage, usize>,
+    #[schemars(with = "BTreeMap<String, usize>")]
+    pub states: BTreeMap<Stage, usize>,
     /// Nodes that are not both converged and healthy: a few of each state, or all if asked.
     pub attention: Vec<NodeView>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "JoinTokenView")]
 pub struct TokenView {
     pub id: String,
     pub pool: Name,
     pub author: Author,
+    #[schemars(with = "Moment")]
     pub expires_at: Timestamp,
     pub uses_left: u32,
     pub name: Option<Hostname>,
     pub needs_approval: bool,
     /// Whoever joins with it becomes the existing node of that name.
-    pub replaces: bool,
+    pub replace: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "NewJoinToken")]
 pub struct NewToken {
     pub id: String,
     pub token: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReleaseView {
     pub commit: Commit,
     pub version: String,
     pub arch: Arch,
     pub hash: Hash,
-    pub size: u64,
+    pub size_bytes: u64,
+    #[schemars(with = "Moment")]
     pub added_at: Timestamp,
     pub wanted: bool,
     /// How many nodes run it.
     pub nodes: usize,
-    pub failed: Option<String>,
+    /// Where and why it failed its trial.
+    pub failure: Option<String>,
 }

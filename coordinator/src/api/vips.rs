@@ -2,21 +2,25 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use axum::Json;
+use axum::extract::State;
 use muster_shared::names::{Hostname, Name};
 use muster_shared::report::{VrrpState, VrrpStatus};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Answer, Role, Route, Shared};
 use crate::plan::vip::Definition;
 use crate::plan::vip::state::{self, VipState};
 use crate::world::{Event, EventKind, Node, World};
 
 const TRANSITIONS: usize = 10;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VipView {
     /// That of the VIP, or of a hand-written VRRP instance.
     pub name: String,
-    /// `None` if it is hand-written.
+    /// Null if it is hand-written.
     pub pool: Option<Name>,
     pub addresses: Vec<IpAddr>,
     pub router_id: Option<u8>,
@@ -29,7 +33,7 @@ pub struct VipView {
     pub transitions: Vec<Event>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PeerView {
     pub node: Hostname,
     pub online: bool,
@@ -39,21 +43,29 @@ pub struct PeerView {
     pub problem: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceView {
     pub name: Name,
     pub port: u16,
     pub backends: Vec<BackendView>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BackendView {
     pub node: Hostname,
     pub address: SocketAddr,
-    /// As the holder's balancer sees it, or else another peer's. `None` if none has said.
+    /// As the holder's balancer sees it, or else another peer's. Null if none has said.
     pub up: Option<bool>,
     pub drained: bool,
     pub message: Option<String>,
+}
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::get("/v1/vips", Role::Read, "list_vips", "Lists the VIPs, with their peers and backends", list)]
+}
+
+async fn list(State(daemon): Shared) -> Answer<Vec<VipView>> {
+    Ok(Json(daemon.engine.read(|engine, _| all(&engine.world)).await?))
 }
 
 pub fn all(world: &World) -> Vec<VipView> {

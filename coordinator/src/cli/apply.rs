@@ -15,7 +15,8 @@ use super::client::Client;
 use super::output::{self, Colour, counted, remark, say, say_in};
 use super::{Usage, progress};
 use crate::api::MAX_REQUEST;
-use crate::api::views::ApplyRequest;
+use crate::api::plans::ApplyRequest;
+use crate::api::views::RolloutView;
 use crate::engine::{Applied, Proposal};
 use crate::fleet::{self, Bundle};
 use crate::plan::preview::{Action, Plan};
@@ -24,6 +25,7 @@ use crate::plan::preview::{Action, Plan};
 #[derive(Serialize, Deserialize)]
 struct SavedPlan {
     proposal: Proposal,
+    base_revision: u64,
     plan: Plan,
 }
 
@@ -34,7 +36,7 @@ impl Stored for SavedPlan {
 pub fn init(path: &Path) -> Result<()> {
     let written = File::create_new(path).and_then(|mut file| file.write_all(include_bytes!("starter.toml")));
     written.with_context(|| format!("cannot create {}", path.display()))?;
-    say(format!("Wrote {0}. Edit it, then run `muster apply {0}`.", path.display()));
+    remark(format!("Wrote {0}. Edit it, then run `muster apply {0}`.", path.display()));
     Ok(())
 }
 
@@ -60,43 +62,53 @@ pub fn check(path: &Path, as_json: bool) -> Result<()> {
     })
 }
 
-/// Reads a fleet file, and gives the coordinator all that it names.
-async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal)> {
+/// Reads a fleet file, and gives the coordinator all that it names. Also gives the revision that was the latest before.
+async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal, u64)> {
     let bundle = load(path)?;
     let client = Client::new(state_dir)?;
+    let base_revision = latest_revision(&client).await?;
     let fleet = client.upload(bundle).await?;
-    Ok((client, Proposal::Fleet(Box::new(fleet))))
+    Ok((client, Proposal::Fleet(Box::new(fleet)), base_revision))
+}
+
+async fn latest_revision(client: &Client) -> Result<u64> {
+    Ok(client.get::<Option<RolloutView>>(&["rollout"]).await?.map_or(0, |rollout| rollout.revision))
 }
 
 /// Says whether there are changes.
 pub async fn plan(state_dir: Option<&Path>, path: &Path, out: Option<&Path>, as_json: bool) -> Result<bool> {
-    let (client, proposal) = propose(state_dir, path).await?;
+    let (client, proposal, base_revision) = propose(state_dir, path).await?;
     let plan: Plan = client.post(&["plan"], &proposal).await?;
     output::show(as_json, &plan, print_plan)?;
     let changes = !plan.changes.is_empty();
     if let Some(out) = out {
-        SavedPlan { proposal, plan }.save(out)?;
+        SavedPlan { proposal, base_revision, plan }.save(out)?;
     }
     Ok(changes)
 }
 
 pub async fn apply_file(state_dir: Option<&Path>, path: &Path, manner: &Manner, as_json: bool) -> Result<()> {
-    let (client, proposal) = propose(state_dir, path).await?;
-    apply(&client, proposal, None, manner, as_json).await
+    let (client, proposal, base_revision) = propose(state_dir, path).await?;
+    apply(&client, proposal, base_revision, None, manner, as_json).await
 }
 
 pub async fn apply_saved(client: &Client, path: &Path, manner: &Manner, as_json: bool) -> Result<()> {
     let saved = fleet::typed::read(path, MAX_REQUEST as u64).and_then(|json| SavedPlan::from_json(&json));
-    let SavedPlan { proposal, plan } = saved.map_err(|error| match error.kind() {
+    let SavedPlan { proposal, base_revision, plan } = saved.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Usage(format!("there is no file {}", path.display())),
         _ => Usage(format!("cannot read {}: {error}\nnext:  `muster plan --out FILE` saves a plan", path.display())),
     })?;
-    apply(client, proposal, Some(plan), manner, as_json).await
+    apply(client, proposal, base_revision, Some(plan), manner, as_json).await
 }
 
-pub async fn apply(
+pub async fn rollback(client: &Client, revision: Option<u64>, manner: &Manner, as_json: bool) -> Result<()> {
+    apply(client, Proposal::Rollback(revision), latest_revision(client).await?, None, manner, as_json).await
+}
+
+async fn apply(
     client: &Client,
     proposal: Proposal,
+    base_revision: u64,
     mut agreed: Option<Plan>,
     manner: &Manner,
     as_json: bool,
@@ -116,7 +128,13 @@ pub async fn apply(
         }
     }
     let fingerprint = agreed.map(|plan| plan.fingerprint);
-    let request = ApplyRequest { proposal, fingerprint, at_once: manner.at_once, allow_destroy: manner.allow_destroy };
+    let request = ApplyRequest {
+        proposal,
+        fingerprint,
+        base_revision: Some(base_revision),
+        at_once: manner.at_once,
+        allow_destroy: manner.allow_destroy,
+    };
     let Applied { plan, revision } = client.post(&["apply"], &request).await?;
     if manner.yes && !as_json {
         print_plan(&plan);

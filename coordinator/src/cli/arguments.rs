@@ -37,6 +37,8 @@ pub enum Command {
         advertise: Vec<Endpoint>,
         #[command(flatten)]
         location: crate::store::Location,
+        #[command(flatten)]
+        http: crate::api::front::Options,
     },
     /// Write a commented starter fleet file
     Init {
@@ -125,6 +127,11 @@ pub enum Command {
     /// Make, list or revoke the tokens that machines join with
     #[command(subcommand)]
     JoinToken(TokenCommand),
+    /// Make, list or revoke the tokens that open the HTTP API
+    #[command(subcommand)]
+    ApiToken(super::api_tokens::ApiTokenCommand),
+    /// Print the OpenAPI document of the HTTP API
+    Openapi,
     /// Show or rotate the fleet's certificate authority
     #[command(subcommand)]
     Ca(super::ca::CaCommand),

@@ -111,6 +111,10 @@ pub async fn backup(client: &Client, path: &Path, json: bool) -> Result<()> {
 }
 
 pub fn restore(state_dir: Option<&Path>, Restore { file, location }: Restore, json: bool) -> Result<()> {
+    if super::client::is_remote() {
+        let why = "a restore writes a state directory on this machine, and cannot go through MUSTER_SERVER";
+        bail!(Usage(format!("{why}\nnext:  run it on the coordinator's host, without that variable")));
+    }
     let open = || -> io::Result<File> {
         let mut source: Box<dyn Read> = match file == Path::new("-") {
             true => Box::new(io::stdin()),
@@ -131,7 +135,8 @@ pub fn restore(state_dir: Option<&Path>, Restore { file, location }: Restore, js
             "Restored {}, as of {}.\n\
              1. Make sure that the old coordinator stays off, and start `muster serve` where {} leads.\n\
              2. Watch the nodes call, with `muster status`. None is changed yet.\n\
-             3. `muster plan` and `muster apply` your newest fleet file.",
+             3. `muster plan` and `muster apply` your newest fleet file.\n\
+             4. Make new join tokens and API tokens: those in the backup are revoked.",
             describe(summary),
             output::moment(summary.created_at),
             text::some_of(&summary.addresses),

@@ -1,6 +1,6 @@
 //! `muster ca`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Subcommand;
 use muster_shared::text;
 
@@ -12,6 +12,8 @@ use crate::api::identity::{CaState, CaStatus, CaView};
 pub enum CaCommand {
     /// List the CAs, and the nodes that still trust an older one
     Status,
+    /// Print the current CA in PEM form, for MUSTER_CA_FILE
+    Certificate,
     /// Make a new CA and destroy the old one's key. Nodes then refuse a coordinator restored from an earlier backup
     Rotate,
     /// Accept no certificate from an older CA; a node that has one gets a new one when it calls
@@ -21,6 +23,10 @@ pub enum CaCommand {
 pub async fn run(client: &Client, command: CaCommand, json: bool) -> Result<()> {
     match command {
         CaCommand::Status => show(json, &client.get(&["ca"]).await?, status),
+        CaCommand::Certificate => {
+            let current = client.get::<CaStatus>(&["ca"]).await?.authorities.pop().context("the fleet has no CA")?;
+            show(json, &current, |ca| say(ca.certificate.trim_end()))
+        }
         CaCommand::Rotate => show(json, &client.post(&["ca", "rotate"], &()).await?, |all: &CaStatus| {
             say(format!("CA {} is in charge, and nodes are moving to it.", all.authorities.len()));
             say("Take a new backup now: a node that has moved refuses a coordinator restored from an earlier one.");

@@ -66,9 +66,10 @@ impl Demo {
 
         say("1. A coordinator starts on an empty directory.\n\n$ muster serve --listen 127.0.0.1:0 &");
         self.start("coordinator", self.command(&self.muster, &["serve", "--listen", "127.0.0.1:0"]))?;
-        let answers = async || async { Client::new(Some(&state))?.get::<StatusView>(&["status"]).await }.await.is_ok();
+        let answers =
+            async || async { Client::local(Some(&state))?.get::<StatusView>(&["status"]).await }.await.is_ok();
         until("the coordinator", answers).await?;
-        let client = Client::new(Some(&state))?;
+        let client = Client::local(Some(&state))?;
 
         say(format!("\n2. One file describes the fleet.\n\n$ cat fleet.toml motd.j2\n{FLEET}\n{MOTD}"));
         self.muster(&["apply", "fleet.toml", "--yes"]).await?;
@@ -138,6 +139,11 @@ impl Demo {
         command
             .env("MUSTER_STATE_DIR", self.directory.join("state"))
             .env_remove("MUSTER_ADVERTISE")
+            .env_remove("MUSTER_SERVER")
+            .env_remove("MUSTER_HTTP")
+            .env_remove("MUSTER_HTTP_NAME")
+            .env_remove("MUSTER_TLS_CERT_FILE")
+            .env_remove("MUSTER_TLS_KEY_FILE")
             .env_remove("NOTIFY_SOCKET");
         command
     }

@@ -9,7 +9,7 @@ use muster_shared::checkup::Checkup;
 use muster_shared::stamp::Stamp;
 use tokio::time::timeout;
 
-use super::client::Client;
+use super::client::{Client, is_remote};
 use super::output;
 use crate::api::views::{CoordinatorView, StatusView};
 use crate::daemon::sockets::{self, DEFAULT_STATE_DIR};
@@ -28,15 +28,20 @@ pub async fn run(state_dir: Option<&Path>, location: &Location, stamp: &Stamp, j
     };
     match reach.await {
         Ok((client, coordinator)) => {
-            directory::check_socket(&mut checkup, &sockets::admin_socket(state_dir));
+            if !is_remote() {
+                directory::check_socket(&mut checkup, &sockets::admin_socket(state_dir));
+            }
             check_version(&mut checkup, &coordinator, stamp);
             match client.get::<Checkup>(&["doctor"]).await {
                 Ok(found) => checkup.0.extend(found.0),
+                Err(error) if is_remote() => return Err(error),
                 Err(error) => {
                     checkup.fault("coordinator", &format!("{error:#}"), "see its log: `journalctl -u muster`")
                 }
             }
         }
+        // This machine's state directory says nothing about that coordinator.
+        Err(error) if is_remote() => return Err(error),
         Err(error) => examine_at_rest(&mut checkup, state_dir, location, &format!("{error:#}"))?,
     }
     output::show(json, &checkup, |checkup| output::say(checkup))?;

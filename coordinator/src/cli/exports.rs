@@ -14,9 +14,9 @@ use tokio::time::Instant;
 use super::apply;
 use super::client::{Client, Unreachable};
 use super::output::{self, remark, say, show};
-use crate::api::exports::{ExportList, ExportView, ExportsQuery, RenderRequest};
+use crate::api::exports::{ExportList, ExportView};
+use crate::api::plans::RenderRequest;
 use crate::engine::Shown;
-use crate::fleet::ExportFilter;
 
 /// A change that follows another this closely is part of a burst, which is shown when it pauses for as long.
 /// In a burst, an agent sends its set once a second.
@@ -58,14 +58,12 @@ pub struct Render {
 
 pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result<()> {
     let (ExportsCommand::List(filter) | ExportsCommand::Watch(filter)) = &command;
-    let filter = ExportFilter {
-        kinds: filter.kind.iter().cloned().collect(),
-        pools: filter.pool.iter().map(Name::to_string).collect(),
-        nodes: filter.node.iter().map(|node| node.trim().to_ascii_lowercase()).collect(),
-        names: filter.name.iter().cloned().collect(),
-    };
-    let fetch = async |after| {
-        client.post::<Option<ExportList>>(&["exports"], &ExportsQuery { filter: filter.clone(), after }).await
+    let pools = Vec::from_iter(filter.pool.iter().map(Name::to_string));
+    let parts = [("kind", &filter.kind), ("pool", &pools), ("node", &filter.node), ("name", &filter.name)];
+    let query = Vec::from_iter(parts.iter().flat_map(|(key, values)| values.iter().map(move |value| (key, value))));
+    let fetch = async |after: Option<Hash>| {
+        let request = client.request(reqwest::Method::GET, &["exports"])?.query(&query).query(&[("after", after)]);
+        client.send::<Option<ExportList>>(request).await
     };
     let list = fetch(None).await?.context("the coordinator gave no list")?;
     if matches!(command, ExportsCommand::List(_)) {

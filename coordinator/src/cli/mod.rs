@@ -1,5 +1,6 @@
 //! The `muster` command.
 
+mod api_tokens;
 mod apply;
 mod arguments;
 mod backup;
@@ -26,7 +27,7 @@ use muster_shared::stamp::Stamp;
 use reqwest::Method;
 
 use crate::api::views::*;
-use crate::engine::{Proposal, TokenRequest};
+use crate::engine::TokenRequest;
 use crate::world::Event;
 use crate::{daemon, fleet};
 use arguments::{Arguments, Command, NodeCommand, ReleaseCommand, RolloutCommand, TokenCommand};
@@ -63,9 +64,9 @@ pub fn main(stamp: Stamp) -> ExitCode {
 async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) -> Result<ExitCode> {
     let client = || Client::new(state_dir.as_deref());
     match command {
-        Command::Serve { listen, advertise, location } => {
+        Command::Serve { listen, advertise, location, http } => {
             muster_shared::logging::start_logging();
-            daemon::serve(daemon::Options { state_dir, listen, advertise, location }, stamp).await?;
+            daemon::serve(daemon::Options { state_dir, listen, advertise, location, http }, stamp).await?;
         }
         Command::Backup { file } => backup::backup(&client()?, &file, json).await?,
         Command::Restore(restore) => backup::restore(state_dir.as_deref(), restore, json)?,
@@ -83,9 +84,7 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
             apply::apply_saved(&client()?, &saved, &manner, json).await?
         }
         Command::Apply { fleet, manner, .. } => apply::apply_file(state_dir.as_deref(), &fleet, &manner, json).await?,
-        Command::Rollback { revision, manner } => {
-            apply::apply(&client()?, Proposal::Rollback(revision), None, &manner, json).await?
-        }
+        Command::Rollback { revision, manner } => apply::rollback(&client()?, revision, &manner, json).await?,
         Command::Status => show(json, &client()?.get(&["status"]).await?, tables::status)?,
         Command::Nodes { pool } => nodes(&client()?, pool, json).await?,
         Command::Node(command) => node(&client()?, command, json).await?,
@@ -101,6 +100,8 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
         Command::Exports(command) => exports::run(&client()?, command, json).await?,
         Command::Render(render) => exports::render(state_dir.as_deref(), render, json).await?,
         Command::Secret(command) => secrets::run(&client()?, command, json).await?,
+        Command::ApiToken(command) => api_tokens::run(&client()?, command, json).await?,
+        Command::Openapi => output::json(&crate::api::openapi::document())?,
         Command::Ca(command) => ca::run(&client()?, command, json).await?,
         Command::JoinToken(command) => token(&client()?, command, json).await?,
         Command::Release(ReleaseCommand::Add { binary }) => add_release(&client()?, &binary, json).await?,
@@ -160,8 +161,11 @@ async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
             let request = client.request(Method::DELETE, &["nodes", &name])?;
             remark(
                 match client
-                    .send(request.query(&[("keep_files", keep_files), ("allow_destroy", allow_destroy)]))
+                    .send::<crate::api::nodes::Removal>(
+                        request.query(&[("keep_files", keep_files), ("allow_destroy", allow_destroy)]),
+                    )
                     .await?
+                    .removed
                 {
                     true => format!("{name} is removed."),
                     false => {
@@ -175,7 +179,7 @@ async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
 }
 
 async fn steer(client: &Client, action: &str, done: &str) -> Result<()> {
-    client.post::<()>(&["rollout", action], &()).await?;
+    client.post::<()>(&[action], &()).await?;
     remark(done);
     Ok(())
 }

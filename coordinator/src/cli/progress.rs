@@ -89,7 +89,7 @@ fn waiting_for(progress: &Progress, patience: Patience) -> Option<String> {
 
 fn failure(progress: &Progress, manner: &Manner) -> Option<String> {
     let (rollout, revision) = (&progress.rollout, progress.rollout.revision);
-    let message = rollout.message.as_deref().unwrap_or_default();
+    let message = rollout.reason.as_deref().unwrap_or_default();
     if rollout.state.was_stopped() {
         let state = match rollout.returning + rollout.in_flight.len() {
             _ if !rollout.unrecovered.is_empty() => {

@@ -38,6 +38,8 @@ pub async fn run(client: &Client, command: SecretCommand, json: bool) -> Result<
             "the value comes on standard input, because others can read a command line\nnext:  muster secret set {name} < FILE"
         ))),
         SecretCommand::Set { name, raw, .. } => {
+            let known = client.get::<Vec<SecretView>>(&["secrets"]).await?;
+            let base_version = known.iter().find(|secret| secret.name == name).map_or(0, |secret| secret.version);
             let typed = read(&name).context("cannot read the value")?;
             let value = if raw { &typed } else { without_line_ending(&typed) };
             if value.is_empty() {
@@ -49,7 +51,8 @@ pub async fn run(client: &Client, command: SecretCommand, json: bool) -> Result<
                     "warning: a value of under {SHORTEST_MASKED} bytes is not masked where a program quotes it"
                 ));
             }
-            let request = client.request(Method::PUT, &["secrets", name.as_str()])?.body(value.to_vec());
+            let request = client.request(Method::PUT, &["secrets", name.as_str()])?;
+            let request = request.query(&[("base_version", base_version)]).body(value.to_vec());
             show(json, &client.send(request).await?, |SecretSet { name, version, revision }| {
                 let next = revision
                     .map(|number| format!(" Revision {number} rolls it out; `muster rollout status` follows it."));
@@ -67,7 +70,7 @@ pub async fn run(client: &Client, command: SecretCommand, json: bool) -> Result<
 
 fn list(secrets: &[SecretView]) {
     let rows = secrets.iter().map(|secret| {
-        let used = match secret.deployed {
+        let used = match secret.deployed_version {
             Some(older) if older != secret.version => format!("version {older}"),
             _ => output::yes_no(secret.in_use),
         };

@@ -244,12 +244,12 @@ pub fn machines(machines: &[MachineView]) {
 }
 
 fn outcome(rollout: &RolloutView) -> String {
-    rollout.message.as_ref().map_or(rollout.state.to_string(), |message| format!("{} ({message})", rollout.state))
+    rollout.reason.as_ref().map_or(rollout.state.to_string(), |message| format!("{} ({message})", rollout.state))
 }
 
 pub fn history(history: &[RolloutView]) {
     let row = |r: &RolloutView| {
-        let summary = r.message.as_ref().map_or(r.summary.clone(), |message| format!("{} ({message})", r.summary));
+        let summary = r.reason.as_ref().map_or(r.summary.clone(), |message| format!("{} ({message})", r.summary));
         [
             r.revision.to_string(),
             moment(r.created_at),
@@ -285,7 +285,7 @@ pub fn tokens(tokens: &[TokenView]) {
             t.pool.to_string(),
             moment(t.expires_at),
             t.uses_left.to_string(),
-            or_dash(t.name.as_ref()) + if t.replaces { " (replaces it)" } else { "" },
+            or_dash(t.name.as_ref()) + if t.replace { " (replaces it)" } else { "" },
             yes_no(t.needs_approval),
             t.author.clone(),
         ]
@@ -295,12 +295,12 @@ pub fn tokens(tokens: &[TokenView]) {
 
 pub fn releases(releases: &[ReleaseView]) {
     let row = |r: &ReleaseView| {
-        let note = r.failed.as_ref().map(|why| format!("failed on {why}"));
+        let note = r.failure.as_ref().map(|why| format!("failed on {why}"));
         [
             r.commit.short(),
             r.arch.to_string(),
             r.version.clone(),
-            text::bytes(r.size),
+            text::bytes(r.size_bytes),
             format!("{:.12}", r.hash),
             yes_no(r.wanted),
             r.nodes.to_string(),

@@ -64,7 +64,12 @@ pub async fn exec(client: &Client, exec: Exec, json: bool) -> Result<ExitCode> {
     let Exec { pools, tags, nodes, all, timeout, parallel, words } = exec;
     let mut words = words.into_iter();
     let command = Command { program: words.next().unwrap_or_default(), arguments: words.collect() };
-    let request = ExecRequest { choice: Choice { all, pools, tags, nodes }, command, timeout, parallel };
+    let request = ExecRequest {
+        choice: Choice { all, pools, tags, nodes },
+        command,
+        timeout_seconds: timeout.as_secs_f64(),
+        parallel,
+    };
     let groups: Vec<Group> = client.post(&["exec"], &request).await?;
     let count = |is_success| groups.iter().filter(|g| g.said.is_success() == is_success).map(|g| g.nodes.len()).sum();
     let (succeeded, failed): (usize, usize) = (count(true), count(false));

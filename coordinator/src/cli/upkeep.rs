@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{Client, Unreachable};
 use super::output::{self, remark};
-use crate::api::upkeep::{RebootRequest, UpkeepView};
+use crate::api::upkeep::{RebootRequest, Subject, UpkeepView};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -95,7 +95,7 @@ impl<'a> Watch<'a> {
 }
 
 pub async fn drain(client: &Client, node: OneNode, json: bool) -> Result<()> {
-    let id = client.post(&["nodes", &node.name, "drain"], &()).await?;
+    let Subject { id } = client.post(&["nodes", &node.name, "drain"], &()).await?;
     let Some(view) = Watch::new(client, &node.waiting).until(&id, |view| &view.draining).await? else {
         bail!("{} was removed meanwhile", node.name)
     };
@@ -115,7 +115,7 @@ pub async fn drain(client: &Client, node: OneNode, json: bool) -> Result<()> {
 }
 
 pub async fn undrain(client: &Client, node: OneNode, json: bool) -> Result<()> {
-    let id = client.send(client.request(Method::DELETE, &["nodes", &node.name, "drain"])?).await?;
+    let Subject { id } = client.post(&["nodes", &node.name, "undrain"], &()).await?;
     let view = Watch::new(client, &node.waiting).until(&id, |view| &view.draining).await?;
     json.then(|| output::json(&view)).transpose()?;
     remark(match view.and_then(|view| view.drained_for) {
@@ -126,9 +126,9 @@ pub async fn undrain(client: &Client, node: OneNode, json: bool) -> Result<()> {
 }
 
 pub async fn replace(client: &Client, Replace { node, allow_destroy, cancel }: Replace, json: bool) -> Result<()> {
-    let method = if cancel { Method::DELETE } else { Method::POST };
-    let id = client
-        .send(client.request(method, &["nodes", &node.name, "replacement"])?.query(&[("allow_destroy", allow_destroy)]))
+    let action = if cancel { "cancel-replace" } else { "replace" };
+    let Subject { id } = client
+        .send(client.request(Method::POST, &["nodes", &node.name, action])?.query(&[("allow_destroy", allow_destroy)]))
         .await?;
     let view = Watch::new(client, &node.waiting).until(&id, |view| &view.replacing).await?;
     json.then(|| output::json(&view)).transpose()?;
@@ -147,14 +147,14 @@ pub async fn replace(client: &Client, Replace { node, allow_destroy, cancel }: R
 }
 
 pub async fn reboot(client: &Client, Reboot { name, pool, cancel, waiting }: Reboot, json: bool) -> Result<()> {
-    let request = client.request(if cancel { Method::DELETE } else { Method::POST }, &["reboots"])?;
-    let ids: Vec<NodeId> = client.send(request.json(&RebootRequest { node: name, pool })).await?;
+    let request = client.request(Method::POST, &[if cancel { "cancel-reboot" } else { "reboot" }])?;
+    let nodes: Vec<Subject> = client.send(request.json(&RebootRequest { node: name, pool })).await?;
     if cancel {
         remark("No further reboot will begin.");
         return Ok(());
     }
     let (mut watch, mut views) = (Watch::new(client, &waiting), Vec::new());
-    for id in &ids {
+    for Subject { id } in &nodes {
         let Some(view) = watch.until(id, |view| &view.rebooting).await? else { continue };
         if view.reboot_failure.is_none() {
             remark(format!(

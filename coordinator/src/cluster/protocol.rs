@@ -36,8 +36,10 @@ pub enum Request {
     Line(Caller),
     /// The bytes of a stream of the line whose own stream has this index. It gets no [`Answer`].
     Stream { line: u64 },
-    /// The bytes of a connection to the API.
+    /// The bytes of a connection to the admin socket.
     Commands(User),
+    /// The bytes of a request that came to the port of `--http`. It has only the rights of its token.
+    Http,
     /// An `Inventory` now, and each time that it changes.
     Inventory,
     /// Answered once all of them are on disk.
@@ -90,6 +92,7 @@ mod tests {
             format!(r#"{{"line":{line}}}"#),
             r#"{"stream":{"line":7}}"#.to_owned(),
             r#"{"commands":{"name":"ada","is_root":false}}"#.to_owned(),
+            r#""http""#.to_owned(),
             r#""inventory""#.to_owned(),
             format!(r#"{{"hold":[{{"hash":"{hash}","size":1}}]}}"#),
             format!(r#"{{"blob":{{"hash":"{hash}","size":1}}}}"#),

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::protocol::{self, Answer, Request};
 use super::{Cluster, Desk, lock, relayed};
-use crate::api::callers::Incoming;
+use crate::api::callers::{Incoming, Peer};
 
 /// Streams that the other may have open for commands and blobs. The limit grows by all that each of its lines may open.
 const STREAMS: usize = 1024;
@@ -84,11 +84,8 @@ impl Cluster {
                 let line = lock(&guest.lines).get(&line).cloned().context("its line has ended")?;
                 line.try_send((Box::new(send), Box::new(receive))).ok().context("its line takes no more")
             }
-            Request::Commands(user) => {
-                let desk = decide(&mut send, self.own_desk().await, true).await?;
-                let incoming = Incoming { io: Box::new(tokio::io::join(receive, send)), user: Some(user) };
-                desk.commands.send(incoming).ok().context("the term is over")
-            }
+            Request::Commands(user) => self.hand_to_api(Peer::Socket(user), send, receive).await,
+            Request::Http => self.hand_to_api(Peer::Http { relayed_by: Some(guest.name.clone()) }, send, receive).await,
             Request::Inventory => {
                 decide(&mut send, self.own_desk().await, true).await?;
                 let mut inventory = self.inventory.subscribe();
@@ -112,6 +109,12 @@ impl Cluster {
                 Ok(())
             }
         }
+    }
+
+    async fn hand_to_api(&self, peer: Peer, mut send: SendStream, receive: RecvStream) -> Result<()> {
+        let desk = decide(&mut send, self.own_desk().await, true).await?;
+        let incoming = Incoming { io: Box::new(tokio::io::join(receive, send)), peer };
+        desk.commands.send(incoming).ok().context("the term is over")
     }
 
     /// The others may hear of an election before the winner has read the store.

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::peers::Asked;
 use super::protocol::Request;
 use super::roster::{Leader, Roster};
 use super::{Cluster, Desk, lock};
-use crate::api::callers::{self, Callers, Incoming};
+use crate::api::callers::{self, Incoming, Peer};
 
 /// Beyond the lease, how long an election may take before whoever waits for it is turned away.
 const ELECTION: Duration = Duration::from_secs(5);
@@ -90,19 +89,13 @@ impl Cluster {
         format!("no coordinator leads the fleet: {cause}. Changes are refused, and nodes carry on as they are")
     }
 
-    /// Takes each connection to this coordinator's socket to the leader's API.
-    pub async fn serve_commands(self: Arc<Self>, mut callers: Callers) {
-        loop {
-            tokio::spawn(self.clone().escort(callers.next().await));
-        }
-    }
-
-    async fn escort(self: Arc<Self>, mut incoming: Incoming) {
-        let way = match incoming.user.clone() {
-            Some(user) => self.way(&Request::Commands(user)).await,
-            None => Err("the coordinator cannot tell who is calling".to_owned()),
+    /// Takes a connection to this coordinator's API to the leader's.
+    pub async fn escort(self: Arc<Self>, mut incoming: Incoming) {
+        let request = match incoming.peer.clone() {
+            Peer::Socket(user) => Request::Commands(user),
+            Peer::Http { .. } => Request::Http,
         };
-        match way {
+        match self.way(&request).await {
             Ok(Way::Here(desk)) => drop(desk.commands.send(incoming)),
             Ok(Way::There(leader, Asked { send, receive, .. })) => {
                 let mut there = tokio::io::join(receive, send);
@@ -111,11 +104,7 @@ impl Cluster {
                     () = self.replaced(&leader) => {}
                 }
             }
-            Err(why) => {
-                let (one, only) = mpsc::unbounded_channel();
-                let _ = one.send(incoming);
-                let _ = timeout(Duration::from_secs(10), callers::turn_away(Callers::Handed(only), why)).await;
-            }
+            Err(why) => callers::turn_away(incoming, why).await,
         }
     }
 }

@@ -24,7 +24,6 @@ pub async fn lead(
     cluster: Arc<Cluster>,
     (lease, mut store): (Lease, Etcd),
     history: Option<Duration>,
-    running: watch::Sender<Option<Handle>>,
     mut stop: watch::Receiver<bool>,
 ) -> Result<()> {
     let keys = block_in_place(|| Keys::load(&mut store))?.context(Deposed)?;
@@ -63,7 +62,7 @@ pub async fn lead(
     }
     let ((attend, lines), (commands, callers)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     cluster.set_desk(Some(Desk { lines: attend, commands }));
-    running.send_replace(Some(handle.clone()));
+    site.running.send_replace(Some(handle.clone()));
     let term = Term {
         engine,
         channel: (handle, inbox),
@@ -71,7 +70,7 @@ pub async fn lead(
         maintenance_key: keys.maintenance_key(&site.vault)?,
         lease: Some(lease.clone()),
         lines,
-        callers: Callers::Handed(callers),
+        callers: Callers(callers),
     };
     let end = async {
         tokio::select! {

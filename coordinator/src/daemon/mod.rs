@@ -31,7 +31,8 @@ use tokio::sync::{mpsc, watch};
 pub use handle::{Handle, Unavailable};
 pub use site::Site;
 
-use crate::api::callers::Callers;
+use crate::api::callers::{self, Callers, Incoming};
+use crate::api::{Allowance, front};
 use crate::bootstrap;
 use crate::engine::Engine;
 use crate::links::{Gate, Tasks};
@@ -47,6 +48,7 @@ pub struct Options {
     pub listen: Option<SocketAddr>,
     pub advertise: Vec<Endpoint>,
     pub location: Location,
+    pub http: front::Options,
 }
 
 /// What the links and the API work with, for one [`Term`].
@@ -54,6 +56,7 @@ pub struct Daemon {
     pub engine: Handle,
     pub tasks: Tasks,
     pub clouds: clouds::Clients,
+    pub allowance: Allowance,
     site: Arc<Site>,
 }
 
@@ -96,14 +99,29 @@ async fn serve_alone(options: &Options, directory: PathBuf, stamp: Stamp) -> Res
     });
     let (endpoint, tls) = (authority.endpoint_config()?, authority.server_config()?);
     let gate = Gate::open(udp, endpoint, tls, move |line| drop(attend.send(line)), port)?;
-    let site = Arc::new(Site { stamp, directory, bound, addresses, authority, vault, blobs, gate, cluster: None });
+    let (cluster, running) = (None, watch::Sender::new(Some(handle.clone())));
+    let site = Arc::new(Site { stamp, directory, bound, addresses, authority, vault, blobs, gate, cluster, running });
+    let (commands, callers) = mpsc::unbounded_channel();
+    take_callers(options, &site, admin, move |incoming| drop(commands.send(incoming))).await?;
     let stop = stop_signal()?;
-    tokio::spawn(notify_systemd(watch::channel(Some(handle.clone())).1));
-    let (channel, callers) = ((handle, inbox), Callers::Socket(admin));
+    tokio::spawn(notify_systemd(site.running.subscribe()));
+    let (channel, callers) = ((handle, inbox), Callers(callers));
     let ended =
         Term { engine, channel, store, maintenance_key, lease: None, lines, callers }.run(site.clone(), stop).await;
     site.gate.close().await;
     ended
+}
+
+/// From the socket and from `--http`. `hand_over` takes a connection to the leader's API.
+async fn take_callers(
+    options: &Options,
+    site: &Arc<Site>,
+    admin: tokio::net::UnixListener,
+    hand_over: impl Fn(Incoming) + Clone + Send + Sync + 'static,
+) -> Result<()> {
+    front::open(&options.http, site, hand_over.clone()).await?;
+    tokio::spawn(callers::accept(admin, hand_over));
+    Ok(())
 }
 
 pub fn lock(directory: &Path) -> Result<File> {

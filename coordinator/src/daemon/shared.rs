@@ -13,8 +13,7 @@ use tokio::task::{block_in_place, spawn_blocking};
 
 use super::leading::lead;
 use super::site::Opened;
-use super::{Options, Site, notify_systemd, sockets, stop_signal};
-use crate::api::callers::Callers;
+use super::{Options, Site, notify_systemd, sockets, stop_signal, take_callers};
 use crate::cluster::{Cluster, Member, Peers, Roster};
 use crate::links::Gate;
 use crate::pki::{self, Authority, Keys};
@@ -56,14 +55,17 @@ pub async fn serve(options: &Options, directory: PathBuf, stamp: Stamp) -> Resul
             tokio::spawn(attendant.clone().attend(line));
         }
     });
-    tokio::spawn(cluster.clone().serve_commands(Callers::Socket(admin)));
-    let shared = Some(cluster.clone());
-    let site = Arc::new(Site { stamp, directory, bound, addresses, authority, vault, blobs, gate, cluster: shared });
+    let (shared, running) = (Some(cluster.clone()), watch::Sender::new(None));
+    let site =
+        Arc::new(Site { stamp, directory, bound, addresses, authority, vault, blobs, gate, cluster: shared, running });
     site.follow_keys(&keys)?;
 
-    let (stop, engine) = (watch::Sender::new(false), watch::Sender::new(None));
-    tokio::spawn(notify_systemd(engine.subscribe()));
-    let mut terms = std::pin::pin!(take_turns(&site, &cluster, location, &engine, stop.subscribe()));
+    let guide = cluster.clone();
+    take_callers(options, &site, admin, move |incoming| drop(tokio::spawn(guide.clone().escort(incoming)))).await?;
+
+    let stop = watch::Sender::new(false);
+    tokio::spawn(notify_systemd(site.running.subscribe()));
+    let mut terms = std::pin::pin!(take_turns(&site, &cluster, location, stop.subscribe()));
     let signalled = stop_signal()?;
     let ended = tokio::select! {
         ended = &mut terms => ended,
@@ -87,7 +89,6 @@ async fn take_turns(
     site: &Arc<Site>,
     cluster: &Arc<Cluster>,
     location: &Location,
-    engine: &watch::Sender<Option<super::Handle>>,
     mut stop: watch::Receiver<bool>,
 ) -> Result<()> {
     loop {
@@ -99,18 +100,11 @@ async fn take_turns(
         tracing::info!("this coordinator leads the fleet");
         // All tasks, links and calls of a term end with its runtime.
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-        let term = lead(
-            site.clone(),
-            cluster.clone(),
-            (lease.clone(), store),
-            location.history(),
-            engine.clone(),
-            stop.clone(),
-        );
+        let term = lead(site.clone(), cluster.clone(), (lease.clone(), store), location.history(), stop.clone());
         let ended = runtime.spawn(term).await;
         lease.abandon();
         cluster.set_desk(None);
-        engine.send_replace(None);
+        site.running.send_replace(None);
         // Time for commands that were under way to hear that the engine has stopped.
         tokio::time::sleep(Duration::from_millis(50)).await;
         spawn_blocking(move || runtime.shutdown_timeout(Duration::from_secs(1))).await?;

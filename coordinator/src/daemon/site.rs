@@ -10,8 +10,9 @@ use muster_shared::blob::Blob;
 use muster_shared::names::Endpoint;
 use muster_shared::stamp::Stamp;
 use tokio::net::UnixListener;
+use tokio::sync::watch;
 
-use super::{Options, agent_path, sockets};
+use super::{Handle, Options, agent_path, sockets};
 use crate::cluster::{self, Cluster};
 use crate::links::Gate;
 use crate::pki::{Authority, Keys};
@@ -29,6 +30,8 @@ pub struct Site {
     pub blobs: Blobs,
     pub gate: Arc<Gate>,
     pub cluster: Option<Arc<Cluster>>,
+    /// The engine, while this coordinator leads.
+    pub running: watch::Sender<Option<Handle>>,
 }
 
 impl Site {

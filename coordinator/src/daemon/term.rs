@@ -35,6 +35,7 @@ impl Term {
             site: site.clone(),
             tasks: Tasks::default(),
             clouds: Default::default(),
+            allowance: Default::default(),
         });
         let visitor = Arc::new(Visitor::new(Ssh::new(site.directory.join("ssh"), maintenance_key)?, site.clone()));
         let links = Links::new(daemon.clone());

@@ -16,12 +16,15 @@ use crate::plan::cloud::size;
 use crate::plan::reshape::Newcomer;
 use crate::world::{Author, Cleanup, EventKind, Naming, Node, Now, Token, Tombstone};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "JoinTokenRequest")]
 pub struct TokenRequest {
     pub pool: Name,
     pub ttl_seconds: u64,
     pub uses: u32,
     pub name: Option<Hostname>,
+    #[serde(default)]
     pub needs_approval: bool,
     /// `name` is a node already, and whoever joins with the token is that node from then on.
     #[serde(default)]

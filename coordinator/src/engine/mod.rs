@@ -5,6 +5,7 @@
 //! acknowledged or attempted that a crash could make the coordinator forget.
 
 mod admission;
+mod api_tokens;
 mod certificates;
 mod clocks;
 mod cloud;
@@ -44,6 +45,7 @@ pub use cloud::{Bootstrap, Call, CloudAnswer, CloudJob, Listing};
 pub use machines::{Errand, Job, JobResult};
 pub use reports::Report;
 pub use revise::{Applied, Proposal};
+pub use secrets::UPLOADED;
 pub use showing::Shown;
 
 use crate::plan::change::Change;

@@ -17,15 +17,16 @@ use crate::plan::reshape::reshape;
 use crate::world::{AgentBinary, Author, EventKind, Node, Now, Pins, Revision, Rollout, RolloutState, WantedAgent};
 
 /// What somebody wants the fleet to be.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Proposal {
-    Fleet(Box<Fleet>),
+    /// A fleet file as the command line has read it, in a form that only Muster writes.
+    Fleet(#[schemars(with = "serde_json::Map<String, serde_json::Value>")] Box<Fleet>),
     /// What an earlier revision said. `None`: the last one that went out whole before the latest.
     Rollback(Option<u64>),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Applied {
     pub plan: Plan,
     /// The revision to wait for, which is not a new one if nothing changed.

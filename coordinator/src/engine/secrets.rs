@@ -14,6 +14,9 @@ use crate::world::{
     Author, EventKind, MAX_SECRET, Mask, NamedSecret, Now, Pins, Revision, Rollout, RolloutState, Secret, SecretVersion,
 };
 
+/// The purpose in the fingerprint of a file that the fleet file names as a secret.
+pub const UPLOADED: &str = "uploaded";
+
 impl Engine {
     /// Stores a value, and gives the fingerprint that it is kept under.
     fn keep_secret(&mut self, purpose: &str, value: &[u8], now: Now) -> Result<Hash, Refusal> {
@@ -34,7 +37,7 @@ impl Engine {
 
     /// A file that the fleet file names as a secret.
     pub fn upload_secret(&mut self, value: &[u8], now: Now) -> Result<Hash, Refusal> {
-        self.keep_secret("uploaded", value, now)
+        self.keep_secret(UPLOADED, value, now)
     }
 
     /// Gives the revision that rolls the value out, if the fleet uses the secret and has another value.

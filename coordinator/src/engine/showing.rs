@@ -14,7 +14,8 @@ use crate::world::{MASKED, Now, Revision, Unsealed, WantedAgent};
 
 const LARGEST_SHOWN: u64 = 16 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(rename = "RenderedFile")]
 pub struct Shown {
     pub content: String,
     pub warnings: Vec<String>,

@@ -8,7 +8,7 @@ mod line;
 mod port;
 pub mod rate;
 mod session;
-mod slots;
+pub mod slots;
 mod tasks;
 pub mod transfer;
 mod turns;

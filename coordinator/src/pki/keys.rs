@@ -1,6 +1,7 @@
 //! The one record that holds the fleet's CAs and the coordinator's other keys.
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
 use muster_shared::durable::{Stored, base64_bytes};
@@ -29,6 +30,11 @@ pub struct Ca {
 impl Ca {
     pub fn fingerprint(&self) -> Hash {
         identity::fingerprint(&self.certificate)
+    }
+
+    pub fn pem(&self) -> String {
+        let lines = String::from_iter(self.certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n"));
+        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
     }
 }
 

@@ -13,7 +13,9 @@ use muster_shared::identity::PublicKey;
 use muster_shared::names::NodeId;
 use muster_shared::wire::Joined;
 use muster_shared::{clock, transport};
-use rcgen::{Issuer, KeyPair, PKCS_ED25519, PublicKeyData, SignatureAlgorithm};
+use rcgen::{
+    CertificateParams, Issuer, KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ED25519, PublicKeyData, SignatureAlgorithm,
+};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
 pub use keys::{CHAIN, Ca, Keys};
@@ -121,8 +123,17 @@ impl Authority {
     }
 
     pub fn tls(&self) -> Result<Tls> {
-        let (unsealed, key) = (self.unsealed(), KeyPair::generate_for(&PKCS_ED25519)?);
-        let own = profile::coordinator()?.signed_by(&key, &unsealed.issuer)?.der().clone();
+        self.issue(&profile::coordinator()?, KeyPair::generate_for(&PKCS_ED25519)?)
+    }
+
+    /// For the port that `--http` opens. Browsers do no handshake with an Ed25519 key.
+    pub fn https(&self, names: &[String]) -> Result<Tls> {
+        self.issue(&profile::https(names)?, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+    }
+
+    fn issue(&self, profile: &CertificateParams, key: KeyPair) -> Result<Tls> {
+        let unsealed = self.unsealed();
+        let own = profile.signed_by(&key, &unsealed.issuer)?.der().clone();
         let der = |ca: &Ca| CertificateDer::from(ca.certificate.clone());
         Ok(Tls {
             chain: std::iter::once(own).chain(unsealed.authorities.iter().rev().take(CHAIN).map(der)).collect(),

@@ -51,3 +51,12 @@ pub fn coordinator() -> Result<CertificateParams> {
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     Ok(params)
 }
+
+/// `names` are DNS names and IP addresses. A node's certificate has none, and is not for servers.
+pub fn https(names: &[String]) -> Result<CertificateParams> {
+    let mut params = named("Muster API");
+    params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    params.use_authority_key_identifier_extension = true;
+    Ok(params)
+}

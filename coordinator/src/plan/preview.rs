@@ -24,7 +24,7 @@ use crate::world::{Node, Now, Revision, World};
 /// Nodes whose renders all differ are not shown one by one.
 const MOST_VARIANTS: usize = 3;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Plan {
     pub fleet: Name,
     pub changes: Vec<PlannedChange>,
@@ -33,7 +33,7 @@ pub struct Plan {
     pub fingerprint: Hash,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct PlannedChange {
     pub action: Action,
     /// A resource's key, or `pool:NAME`, `machine:ADDRESS`, `node:NAME`, `agent`, `enforce` or `settings`.
@@ -45,7 +45,7 @@ pub struct PlannedChange {
     pub destroys: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Add,

@@ -14,8 +14,9 @@ pub const AGENT: &str = "agent";
 /// The key of a problem with the desired state as a whole.
 pub const NODE: &str = "node";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "NodeState")]
 pub enum Stage {
     Failed,
     Offline,

@@ -15,12 +15,13 @@ pub const RETAINED: usize = 5000;
 /// Of those, what nobody did is kept only up to this many for one node, so that it cannot push out the others either.
 const OF_ONE_NODE: usize = 500;
 
-/// A user of the control host.
+/// A user of the control host, or `token:NAME` for the holder of an API token.
 pub type Author = String;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Event {
     pub id: u64,
+    #[schemars(with = "super::Moment")]
     pub at: Timestamp,
     pub kind: EventKind,
     /// `None` for what Muster did or saw by itself.
@@ -31,7 +32,7 @@ pub struct Event {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
     Coordinator,

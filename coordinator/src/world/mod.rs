@@ -1,9 +1,11 @@
 //! All that the coordinator knows: the records that it stores, and what it has seen since it started.
 
+mod api_token;
 mod event;
 mod live;
 mod machine;
 mod mask;
+mod moment;
 mod node;
 mod presence;
 mod recovery;
@@ -26,10 +28,12 @@ use muster_shared::identity::PublicKey;
 use muster_shared::names::{Name, NodeId};
 use serde::{Deserialize, Serialize};
 
+pub use api_token::{ApiSecret, ApiToken, Role};
 pub use event::{Author, Event, EventKind};
 pub use live::{ExportedKind, FirstNode, Hold, OpenTrials};
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
+pub use moment::Moment;
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, Twin, is_local_interface};
 pub use presence::{Attendance, Expected, Presence};
 pub use recovery::{Doubt, Holding, Omens, Recovery, Withheld};
@@ -133,6 +137,7 @@ world! {
     releases: Table<String, AgentBinary>,
     /// By the hash of their secret.
     tokens: Table<Hash, Token>,
+    api_tokens: Table<Name, ApiToken>,
     secrets: Table<Hash, Secret>,
     secret_names: Table<muster_shared::names::Name, NamedSecret>,
     /// By node and kind.

@@ -74,7 +74,7 @@ pub struct Claim {
 }
 
 /// Where the two machines with one key called from, when they were found out.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Twin {
     pub incumbent: IpAddr,
     pub refused: IpAddr,

@@ -43,7 +43,7 @@ pub struct ServerRecord {
 }
 
 /// Where a machine is in its life, whichever provider it has. A record is never `Draining`: its node is leaving.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Lifecycle {
     Requested,
@@ -57,7 +57,7 @@ pub enum Lifecycle {
     Failed,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Condition {
     pub kind: ConditionKind,
     pub status: bool,
@@ -65,10 +65,12 @@ pub struct Condition {
     pub reason: String,
     pub message: String,
     /// When `status` last changed.
+    #[serde(rename = "changed_at")]
+    #[schemars(with = "super::Moment")]
     pub last_transition: Timestamp,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConditionKind {
     Created,

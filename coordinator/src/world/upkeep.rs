@@ -23,7 +23,7 @@ pub struct Drain {
     pub served: BTreeSet<(Name, Name)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DrainCause {
     /// `muster node drain`, which only `undrain` ends.

@@ -191,6 +191,7 @@ impl fmt::Display for Trigger {
 
 /// A program and its arguments. No shell reads them.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Command {
     pub program: String,
     pub arguments: Vec<String>,

@@ -46,6 +46,7 @@ const COORDINATOR_WINDOW: u32 = 2 << 20;
 const WINDOWS: u32 = 3;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
     #[default]

@@ -34,7 +34,7 @@ fn a_pool_grows_to_six_and_shrinks_to_four(cloud: Cloud) {
     let shown = site.coordinator.show("web-1");
     let conditions = shown["conditions"].as_array().unwrap();
     assert!(shown["region"].is_string() && conditions.len() == 3, "{shown}");
-    assert!(conditions.iter().all(|one| one["status"] == true && one["last_transition"].is_string()), "{shown}");
+    assert!(conditions.iter().all(|one| one["status"] == true && one["changed_at"].is_string()), "{shown}");
     site.plan(&fleet(6)).ok();
 
     site.coordinator.try_apply(&fleet(4), &[]).fails(1).says("--allow-destroy");

@@ -58,7 +58,7 @@ fn a_newer_command_line_is_refused_by_an_older_leader() {
         let mut socket = std::os::unix::net::UnixStream::connect(cluster[1].state_dir().join("admin.sock")).unwrap();
         let head = format!("host: muster\r\nmuster-schema: {schema}\r\ncontent-length: 0\r\nconnection: close");
         let mut answer = String::new();
-        socket.write_all(format!("POST /v1/rollout/freeze HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).unwrap();
+        socket.write_all(format!("POST /v1/freeze HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).unwrap();
         socket.read_to_string(&mut answer).unwrap();
         (answer, cluster[0].status()["frozen_by"].is_string())
     };

@@ -25,7 +25,7 @@ fn a_node_with_a_wrong_clock_works_and_is_shown_with_its_offset() {
     for command in [&["nodes"][..], &["status"], &["node", "show", "edge-1"]] {
         coordinator.run(command).says("wrong clock: it is 40 years ahead of the coordinator's");
     }
-    assert!(coordinator.show("edge-1")["clock_offset"].as_i64().unwrap().abs_diff(40 * YEAR) < 60);
+    assert!(coordinator.show("edge-1")["clock_offset_seconds"].as_i64().unwrap().abs_diff(40 * YEAR) < 60);
     agent.run(&["status"]).says("40 years ahead of the coordinator's");
     early.run(&["status"]).says("years behind the coordinator's");
     assert_eq!(coordinator.status()["problems"], serde_json::json!([]));

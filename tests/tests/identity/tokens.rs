@@ -42,7 +42,7 @@ fn a_reinstalled_machine_takes_its_old_place_and_the_old_key_is_shut_out() {
     create(&["--pool", "edge", "--name", "shoe", "--replace"]).fails(1).says("there is no node");
     create(&["--pool", "edge", "--replace"]).fails(2).says("--name");
     let token = create(&["--pool", "edge", "--name", "shop", "--replace"]).ok();
-    assert_eq!(coordinator.run(&["join-token", "list", "--json"]).json()[0]["replaces"], true);
+    assert_eq!(coordinator.run(&["join-token", "list", "--json"]).json()[0]["replace"], true);
 
     let new = Agent::start(coordinator.build(), &token);
     wait_for("its file", || new.read("/etc/motd").as_deref() == Some("shop 2 Zürich"));

@@ -59,6 +59,7 @@ impl Engine {
         }
         // Each may have been used up or revoked.
         self.world.tokens.remove_where(|_, _| true);
+        self.revoke_old_api_tokens(now);
         self.call_off_removals(now);
         self.review_machines();
     }
