@@ -1,25 +1,20 @@
 //! `muster-agent install`. Each step is safe to repeat.
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use muster_shared::durable;
+use anyhow::{Result, anyhow, bail, ensure};
 use muster_shared::text::roughly;
 use muster_shared::token::JoinToken;
 
 use crate::cli::WrongUsage;
 use crate::control::{self, Ask};
-use crate::launcher::contract::OWN_BINARY;
 use crate::layout::Layout;
 use crate::link::channel::Dialer;
 use crate::link::join;
 use crate::lock::Lock;
 use crate::membership::{self, Application, Departure, Identity, Rejection};
 use crate::record::Record;
-use crate::service::{self, BINARY, UNIT, UNIT_FILE, UNIT_TEXT, systemctl};
+use crate::service::{self, UNIT, systemctl};
 use crate::{daemon, facts};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -58,8 +53,7 @@ pub fn install(
         Some(token) => membership::offer(layout, token)?,
         None => drop(layout.forget(Rejection::FILE)?),
     }
-    place(&layout.locate(BINARY), &fs::read(OWN_BINARY).context("cannot read this binary")?, 0o755)?;
-    place(&layout.locate(UNIT_FILE), UNIT_TEXT.as_bytes(), 0o644)?;
+    service::place_files(layout)?;
     if !layout.is_confined() {
         systemctl(&["enable", "--quiet", UNIT])?;
     }
@@ -78,18 +72,6 @@ pub fn install(
         return Ok(format!("Installed under {root}, with no service. Start it with `muster-agent run --root {root}`."));
     }
     await_link(layout, patience)
-}
-
-/// Replaces a file whole, which also works for a binary that is running.
-fn place(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let placed = (|| {
-        if !fs::read(path).is_ok_and(|found| found == content) {
-            DirBuilder::new().recursive(true).mode(0o755).create(path.parent().unwrap_or(path))?;
-            durable::replace(path, content, mode)?;
-        }
-        fs::set_permissions(path, Permissions::from_mode(mode))
-    })();
-    placed.with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn check_rejection(layout: &Layout) -> Result<()> {

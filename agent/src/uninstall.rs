@@ -15,12 +15,12 @@ use crate::lock::Lock;
 use crate::membership::{Application, Departure, Identity};
 use crate::reconcile::{self, Mode, Outcome, Target};
 use crate::record::Record;
-use crate::service::{self, BINARY, UNIT, UNIT_FILE, systemctl};
+use crate::service::{self, UNIT, systemctl};
 use crate::steward::Mandate;
 
 /// Gives what to tell the user.
 pub fn uninstall(layout: &Layout, keep_files: bool) -> Result<String> {
-    let has_service = !layout.is_confined() && layout.locate(UNIT_FILE).exists();
+    let has_service = !layout.is_confined() && service::has_unit(layout);
     if !layout.is_confined() {
         service::require_root("uninstall")?;
     }
@@ -50,14 +50,17 @@ pub fn uninstall(layout: &Layout, keep_files: bool) -> Result<String> {
         remove_state(&state).with_context(|| format!("cannot remove {}", state.display()))?;
     }
 
-    remove(&layout.locate(UNIT_FILE))?;
+    service::remove_unit(layout)?;
     if has_service && service::has_systemd() {
         systemctl(&["daemon-reload"])?;
         // It fails for a unit that had not failed.
         let _ = systemctl(&["reset-failed", UNIT]);
     }
-    remove(&layout.locate(BINARY))?;
-    Ok(if keep_files { "Uninstalled. Managed files stay as they are." } else { "Uninstalled." }.to_owned())
+    // Last, so that an uninstall which is cut off can be repeated.
+    service::remove_binary(layout)?;
+    let files = if keep_files { " Managed files stay as they are." } else { "" };
+    let package = if service::is_packaged(layout) { " `apt purge muster-agent` removes the package." } else { "" };
+    Ok(format!("Uninstalled.{files}{package}"))
 }
 
 /// Has the reconciler give up all that it owns.
@@ -86,12 +89,5 @@ fn remove_state(directory: &Path) -> io::Result<()> {
             Ok(())
         }
         removed => removed,
-    }
-}
-
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
     }
 }

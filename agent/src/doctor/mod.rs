@@ -16,7 +16,7 @@ use crate::host::process::is_installed;
 use crate::layout::{Layout, STATE_DIR};
 use crate::membership::{self, Application, Departure, Identity};
 use crate::record::Record;
-use crate::service::{self, BINARY, UNIT, UNIT_FILE};
+use crate::service::{self, UNIT};
 use crate::steward::Mandate;
 use crate::upgrade::History;
 use crate::{daemon, pause};
@@ -93,7 +93,7 @@ fn readable<T>(checkup: &mut Checkup, read: std::io::Result<Option<T>>) -> Optio
 }
 
 fn check_service(checkup: &mut Checkup) {
-    match [BINARY, UNIT_FILE].into_iter().find(|path| fs::metadata(path).is_err()) {
+    match service::missing_file() {
         Some(missing) => checkup.fault("install", &format!("there is no {missing}"), INSTALL),
         None if !service::has_systemd() => {
             checkup.fault("install", "systemd is not running", "boot the machine with it")

@@ -19,6 +19,8 @@ pub const LAUNCHED: &str = "launched";
 pub const OWN_BINARY: &str = "/proc/self/exe";
 /// In the state directory. The agent leaves a candidate here, named by its hash, and the launcher takes it away.
 pub const INCOMING: &str = "incoming";
+/// In the state directory. A package that replaces the launcher leaves the old one here, which may be the agent too.
+pub const PREDECESSOR: &str = "predecessor";
 /// How often an agent says [`Request::Alive`].
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// An agent that says nothing for this long is killed.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_shared::blob::{Blob, Hash};
 use muster_shared::durable;
 
-use super::contract::{INCOMING, OWN_BINARY};
+use super::contract::{INCOMING, OWN_BINARY, PREDECESSOR};
 use super::slots::Slots;
 use crate::layout::Layout;
 use crate::record::Record;
@@ -27,11 +27,35 @@ impl Shelf {
     pub fn open(layout: &Layout) -> Result<(Self, Slots)> {
         let own = File::open(OWN_BINARY).and_then(Blob::of_reader).context("cannot read the launcher's binary")?.hash;
         let stored = Slots::read(layout).map(Option::unwrap_or_default).map_err(|error| error.to_string());
-        let slots = stored.clone().unwrap_or_else(|error| {
+        let mut slots = stored.clone().unwrap_or_else(|error| {
             super::log(&format!("running the installed binary: {error}"));
             Slots::default()
         });
-        Ok((Self { layout: layout.clone(), own, stored }, slots))
+        let mut shelf = Self { layout: layout.clone(), own, stored };
+        if let Err(error) = shelf.inherit(&mut slots) {
+            super::log(&format!("cannot keep the binary that was installed before: {error:#}"));
+        }
+        Ok((shelf, slots))
+    }
+
+    /// Puts the last launcher's binary into a slot, so that a new launcher does not change which agent runs.
+    fn inherit(&mut self, slots: &mut Slots) -> Result<()> {
+        let from = self.layout.state(PREDECESSOR);
+        if self.stored.is_err() || !from.exists() {
+            return Ok(());
+        }
+        let binary = File::open(&from).and_then(Blob::of_reader)?.hash;
+        if binary != self.own {
+            slots.inherit(binary);
+            let to = self.path(binary);
+            if slots.needed().contains(&binary) && !to.exists() {
+                fs::create_dir_all(self.layout.state(DIRECTORY))?;
+                fs::hard_link(&from, &to).and_then(|()| durable::sync_parent(&to))?;
+            }
+            self.save(slots)?;
+        }
+        // Power fails here: the next start does all of this again, to no further effect.
+        Ok(fs::remove_file(from)?)
     }
 
     fn path(&self, binary: Hash) -> PathBuf {

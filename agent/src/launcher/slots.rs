@@ -96,6 +96,13 @@ impl Slots {
         }
     }
 
+    /// The last launcher's own binary stays where it stood: below those that were kept.
+    pub fn inherit(&mut self, binary: Hash) {
+        if self.kept.len() < 2 && self.kept.iter().all(|slot| slot.binary != binary) {
+            self.kept.push(Slot { binary, label: String::new() });
+        }
+    }
+
     /// The service is being stopped, which says nothing about the binary.
     pub fn stopped(&mut self) {
         if let Some(trial) = &mut self.trial {
@@ -208,6 +215,15 @@ mod tests {
         assert_eq!(crash_loop(&mut slots), (CRASH_LOOP, None));
         assert_eq!(crash_loop(&mut slots), (100, None));
         assert!(slots.ended(End::Hung) > Duration::from_secs(10));
+    }
+
+    #[test]
+    fn a_new_launcher_changes_neither_the_agent_nor_its_rollback_target() {
+        for (kept, after) in [(&[][..], &[9][..]), (&[9], &[9]), (&[1], &[1, 9]), (&[1, 2], &[2, 1])] {
+            let mut slots = having_kept(kept);
+            slots.inherit(hash(9));
+            assert_eq!(slots.needed(), Vec::from_iter(after.iter().copied().map(hash)));
+        }
     }
 
     #[test]

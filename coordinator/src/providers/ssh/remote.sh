@@ -9,6 +9,8 @@ cd / || exit
 
 marker=/etc/muster/claim.json
 bin=/usr/local/bin
+installed=$bin/muster-agent
+[ -s "$installed" ] || installed=/usr/bin/muster-agent # The package's.
 state=/var/lib/muster-agent
 unit=muster-agent.service
 lock=/run/muster-claim.lock
@@ -149,7 +151,7 @@ inspect() {
   if [ -e "$state/identity.json" ]; then say identity yes; fi
   say machine "$(uname -m)"
   say hostname "$(uname -n)"
-  if [ -d /run/systemd/system ] && [ -s "$bin/muster-agent" ]; then
+  if [ -d /run/systemd/system ] && [ -s "$installed" ]; then
     must "ask systemd about the agent" systemctl show -p LoadState -p SubState "$unit"
     case $said in
       *LoadState=not-found*) ;;
@@ -171,7 +173,7 @@ install() {
 }
 
 release() {
-  agent=$bin/muster-agent
+  agent=$installed
   if is_claimed && [ "$upload_size" != 0 ]; then receive_agent; fi
   take_lock
   if is_claimed; then
