@@ -74,7 +74,7 @@ impl Build {
         Self::with_agent(&up_to_date(agent, "`scripts/test lab` builds it"))
     }
 
-    /// Both programs as `scripts/mixed-versions` has built them from another commit's source.
+    /// Both programs as `scripts/mixed-versions` has had cargo install them from another commit.
     #[track_caller]
     pub fn other() -> Self {
         let directory = std::env::var_os("MUSTER_OTHER_BUILD");

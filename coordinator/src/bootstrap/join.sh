@@ -68,6 +68,8 @@ until download; do
 done
 
 chmod 700 "$work/muster-agent"
+said=$("$work/muster-agent" --version 2>&1) ||
+  fail "the agent cannot run here ($said); scripts/build-agent makes a static one for 'muster release add'"
 "$work/muster-agent" install --join-file - <<'TOKEN'
 @TOKEN@
 TOKEN

@@ -136,6 +136,16 @@ impl Host {
         self.sh(&format!("/root/muster-agent install --join {}", coordinator.join_token(pool, &["--name", name])));
     }
 
+    /// Meanwhile the host cannot run an agent that is not static, as cargo builds it by default.
+    #[track_caller]
+    pub fn without_libgcc<T>(&self, work: impl FnOnce() -> T) -> T {
+        let library = self.sh("ls /usr/lib/*/libgcc_s.so.1");
+        self.sh(&format!("mv {library} /root/libgcc"));
+        let result = work();
+        self.sh(&format!("mv /root/libgcc {library}"));
+        result
+    }
+
     /// Every file in the places that a claim touches, with its owner, mode and checksum.
     #[track_caller]
     pub fn footprint(&self) -> String {

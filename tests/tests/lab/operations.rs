@@ -77,6 +77,7 @@ fn user_data_boots_a_host_into_the_fleet_beside_the_pools_own_and_its_journal_ca
         let ran = host.run(&format!("rm /usr/bin/{gone}; sh /root/join"));
         ran.fails(0).says("no agent with the right hash came from 127.0.0.1:22").says("as web-1 of fleet test");
     }
+    host.without_libgcc(|| host.run("sh /root/join")).fails(1).says("cannot run here").says("libgcc_s.so.1");
     host.run("ls -d /var/lib/muster-join.*").fails(2);
 
     let get =

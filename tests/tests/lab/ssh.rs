@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use muster::providers::ssh::{AgentState, HostKeys, Inspection, Login, MaintenanceKey, Marker, Ssh, SshError};
 use muster_shared::blob::Hash;
 use muster_shared::token::{JoinToken, Secret};
+use muster_tests::Build;
 use muster_tests::lab::{Host, Lab};
 use tempfile::TempDir;
 
@@ -143,6 +144,8 @@ fn a_machine_that_cannot_be_had_is_left_untouched() {
     other_architecture[0x12] = 0x16;
     fs::write(ours.agent(), other_architecture).unwrap();
     assert_fails(ours.install(&root), &["cannot run there", "Exec format error", "static build"]);
+    fs::copy(Build::current().agent(), ours.agent()).unwrap();
+    assert_fails(host.without_libgcc(|| ours.install(&root)), &["cannot run there", "libgcc_s.so.1", "static build"]);
     fs::write(ours.agent(), AGENT).unwrap();
     host.sh("mv /run/systemd/system /run/systemd/hidden");
     assert_fails(ours.install(&root), &["cannot run there", "does not run systemd"]);

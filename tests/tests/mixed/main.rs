@@ -1,6 +1,8 @@
 //! The current programs against those of another commit, called old here. `scripts/mixed-versions` builds and runs it.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+use std::process::Command;
+
 use muster_tests::{Agent, Build, Coordinator, run, wait_for};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -34,6 +36,20 @@ fn join(coordinator: &Coordinator, build: &Build) -> Agent {
     agent.restart_with(&coordinator.join_token("edge", &["--name", "edge-1"]));
     wait_until_on(coordinator, build);
     agent
+}
+
+#[test]
+fn cargo_installs_the_two_programs_which_know_their_commit_and_run_the_demo() {
+    let (installed, commit) = (Build::other(), std::env::var("MUSTER_OTHER_COMMIT").unwrap());
+    let directory = installed.agent().with_file_name("");
+    assert_eq!(run(Command::new("ls").arg(&directory)).ok(), "muster\nmuster-agent");
+    for program in [installed.coordinator(), installed.agent()] {
+        // The comma shows that it does not count as dirty.
+        run(Command::new(program).arg("--version")).fails(0).says(&format!("{commit},"));
+    }
+    let mut demo = Command::new("muster");
+    demo.arg("demo").current_dir("/").env_clear().env("PATH", directory);
+    run(&mut demo).fails(0).says("3 of 3 nodes converged");
 }
 
 /// A coordinator manages an agent of another build as it is, and then brings it to its own.
