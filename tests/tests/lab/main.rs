@@ -11,6 +11,7 @@ mod hostname;
 mod install;
 mod keepalived;
 mod operations;
+mod packages;
 mod self_rescue;
 mod site;
 mod ssh;

@@ -1,9 +1,9 @@
-//! The coordinator under the unit that ships with it.
-
-use std::fs;
+//! The coordinator as the tarball installs it, under the unit that ships with it.
 
 use muster_tests::lab::{Host, Lab};
-use muster_tests::{Build, Node, repository, wait_for};
+use muster_tests::{Build, Node, wait_for};
+
+use crate::packages::Packages;
 
 const UNIT: &str = "muster.service";
 
@@ -20,11 +20,8 @@ fn wait_until_managing(host: &Host, name: &str) {
 fn the_coordinator_serves_without_root_and_systemd_revives_it() {
     let (lab, build) = (Lab::start(2), Build::current());
     let (host, machine) = (lab.host(1), lab.host(2));
-    let shipped = |name: &str| fs::read(repository().join("systemd").join(name)).unwrap();
-    host.upload(&build.coordinator(), "/usr/local/bin/muster");
-    host.upload(&build.agent(), "/usr/local/bin/muster-agent");
-    host.write("/etc/sysusers.d/muster.conf", shipped("muster.sysusers"));
-    host.write("/etc/systemd/system/muster.service", shipped("muster.service"));
+    Packages::of(&build, |package| _ = package.args(["--version", "1"])).send_to(host, "*.tar");
+    host.sh("tar -xf /root/muster-1-linux-*.tar -C /usr/local --strip-components=1 --no-overwrite-dir");
     host.sh("systemd-sysusers; useradd --create-home --groups muster ops; useradd guest");
     assert_eq!(host.sh("systemd-analyze verify muster.service 2>&1"), "");
 
@@ -43,6 +40,12 @@ fn the_coordinator_serves_without_root_and_systemd_revives_it() {
     host.write("/home/ops/key", lab.private_key());
     host.sh("cd /home/ops; chown ops key; chmod 600 key; runuser -u ops -- muster apply fleet.toml --yes");
     assert_eq!(machine.hostname(), "lb-1");
+
+    // An agent on this host comes and goes, and the one that is handed out stays.
+    host.sh(
+        "muster-agent uninstall; test ! -e /usr/local/bin/muster-agent -a -e /usr/local/libexec/muster/muster-agent",
+    );
+    host.sh("cd /usr/local/bin; rm muster; ln ../libexec/muster/* .; muster-agent uninstall; test -e muster-agent");
 
     // The watchdog is fed for as long as it works, and replaces it when it hangs.
     assert_ne!(host.property(UNIT, "WatchdogUSec"), "0");
