@@ -13,10 +13,13 @@ mod doctor;
 mod engine;
 mod fleet;
 mod links;
+mod metrics;
+mod outbound;
 pub mod pki;
 mod plan;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
 pub mod providers;
 pub mod store;
+mod webhook;
 mod world;

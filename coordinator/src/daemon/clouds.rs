@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_shared::names::{Endpoint, Name};
 use muster_shared::token::JoinToken;
@@ -12,6 +12,8 @@ use super::Daemon;
 use crate::bootstrap;
 use crate::engine::{Bootstrap, Call, CloudAnswer, CloudJob, Listing};
 use crate::fleet::cloud::{Account, CloudPool};
+use crate::metrics::count_cloud_call;
+use crate::outbound::is_loopback;
 use crate::providers::cloud::{Client, CloudError, FloatingIp, Order, ProviderId, Server};
 use crate::store::vault::Sealed;
 use crate::world::{AccountKey, FloatingSource, Lifecycle};
@@ -64,6 +66,7 @@ pub async fn is_other_project(daemon: &Daemon, account: &Account, credentials: &
 
 pub async fn run(daemon: Arc<Daemon>, CloudJob { account, credentials, call }: CloudJob) {
     let client = || client(&daemon, &account, credentials.as_ref());
+    let started = Instant::now();
     let answer = match call {
         Call::List { expected, with_addresses, tidy, began } => {
             CloudAnswer::Listed(async { list(&*client()?, &expected, with_addresses, tidy, began).await }.await)
@@ -104,8 +107,13 @@ pub async fn run(daemon: Arc<Daemon>, CloudJob { account, credentials, call }: C
             CloudAnswer::Swept(vip, result)
         }
     };
+    let took = started.elapsed();
+    let tell = daemon.engine.tell(move |engine, now| {
+        count_cloud_call(&engine.world, &account, &answer, took);
+        engine.cloud_answered(&account, answer, now);
+    });
     // If the coordinator is stopping, the stored intent makes the next start find out what came of it.
-    let _ = daemon.engine.tell(move |engine, now| engine.cloud_answered(&account, answer, now)).await;
+    let _ = tell.await;
 }
 
 async fn list(
@@ -168,15 +176,10 @@ async fn sweep(client: &Client, vip: &Name, keep: &[IpAddr]) -> Result<Vec<Float
     Ok(unused)
 }
 
-fn is_loopback(address: &Endpoint) -> bool {
-    let host = address.as_str().rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
-    host.eq_ignore_ascii_case("localhost")
-        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
-}
-
 /// Where a server of this account can find the coordinator. Its own loopback is not among them.
 fn join_addresses(daemon: &Daemon, account: &Account) -> Vec<Endpoint> {
-    let advertised = || daemon.all_addresses().into_iter().filter(|address| !is_loopback(address)).collect();
+    let is_remote = |address: &Endpoint| address.as_str().rsplit_once(':').is_some_and(|(host, _)| !is_loopback(host));
+    let advertised = || daemon.all_addresses().into_iter().filter(is_remote).collect();
     account.join_address.clone().map_or_else(advertised, |address| vec![address])
 }
 

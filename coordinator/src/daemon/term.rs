@@ -73,6 +73,7 @@ fn effects(daemon: Arc<Daemon>, links: Arc<Links>, visitor: Arc<Visitor>, lease:
             }
         }
         Effect::Cloud(job) => drop(runtime.spawn(fenced(lease.clone(), clouds::run(daemon.clone(), *job)))),
+        Effect::Webhook(job) => drop(runtime.spawn(fenced(lease.clone(), crate::webhook::run(daemon.clone(), *job)))),
         Effect::Visit(job) => {
             drop(runtime.spawn(fenced(lease.clone(), visitor.clone().run(*job, daemon.engine.clone()))))
         }

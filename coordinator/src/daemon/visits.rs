@@ -28,6 +28,7 @@ impl Visitor {
 
     pub async fn run(self: Arc<Self>, job: Job, engine: Handle) {
         let _turn = if job.access.jump.is_some() { self.jumping.acquire().await } else { self.direct.acquire().await };
+        let began = std::time::Instant::now();
         let result = match &job.errand {
             Errand::Inspect => JobResult::Inspected(async { self.ssh.inspect(&self.login(&job)?).await }.await),
             Errand::Install { marker, agent, secret } => {
@@ -50,7 +51,12 @@ impl Visitor {
             }
         };
         // If the coordinator is stopping, the stored intent makes the next start repeat the job.
-        let _ = engine.tell(move |engine, now| engine.visited(&job.access, result, now)).await;
+        let took = began.elapsed();
+        let tell = engine.tell(move |engine, now| {
+            crate::metrics::count_visit(&engine.world, &job.access, &result, took);
+            engine.visited(&job.access, result, now);
+        });
+        let _ = tell.await;
     }
 
     fn login(&self, job: &Job) -> Result<Login, SshError> {

@@ -15,6 +15,7 @@ mod exports;
 mod feedback;
 mod live;
 mod machines;
+mod notices;
 mod pacing;
 mod reports;
 mod restore;
@@ -30,6 +31,7 @@ mod twins;
 mod upkeep;
 mod vips;
 mod waves;
+mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -47,6 +49,7 @@ pub use reports::Report;
 pub use revise::{Applied, Proposal};
 pub use secrets::UPLOADED;
 pub use showing::Shown;
+pub use webhooks::{Undelivered, WebhookJob};
 
 use crate::plan::change::Change;
 use crate::plan::naming::Register;
@@ -87,6 +90,7 @@ pub enum Effect {
     Keys(Box<crate::pki::Keys>),
     Visit(Box<Job>),
     Cloud(Box<CloudJob>),
+    Webhook(Box<WebhookJob>),
     /// See [`crate::store::blobs::Blobs::collect`].
     Collect {
         used: BTreeSet<Hash>,
@@ -138,6 +142,8 @@ pub struct Engine {
     generations: u64,
     renewals: certificates::Renewals,
     twins: twins::Calls,
+    lookout: notices::Lookout,
+    couriers: webhooks::Couriers,
     /// What the monotonic clock and the wall clock last showed.
     last_seen: Option<(Duration, jiff::Timestamp)>,
     effects: Vec<Effect>,
@@ -182,6 +188,8 @@ impl Engine {
             generations: world.control.starts << 32,
             renewals: Default::default(),
             twins: twins::Calls::of(&world),
+            lookout: Default::default(),
+            couriers: Default::default(),
             last_seen: None,
             effects: Vec::new(),
             world,
@@ -219,9 +227,10 @@ impl Engine {
                 std::ops::ControlFlow::Break(_) => {}
             }
         };
+        let notices = self.tend_notices(now);
         [grace, rollout, self.serve_queue(now), self.watch_vips(now), self.upkeep_due(now), self.machines_due]
             .into_iter()
-            .chain([self.live_due(now), self.tend_renewals(now), self.watch_twins(now)])
+            .chain([self.live_due(now), self.tend_renewals(now), self.watch_twins(now), notices])
             .flatten()
             .min()
     }

@@ -169,6 +169,9 @@ impl Engine {
                 rollout.message = Some(format!("{}: {why}", node.name));
             }
         });
+        if halts {
+            self.announce_halt(revision, &node.name, &why, now);
+        }
         let outcome = if halts { "halted" } else { "failed on this node, whose wave is taken back" };
         self.world.record(
             now,

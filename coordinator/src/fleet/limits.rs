@@ -15,6 +15,7 @@ pub const MAX_MACHINES: usize = 100_000;
 pub const MAX_VIPS: usize = 255;
 /// An advert has room for no more in keepalived.
 pub const MAX_VIP_ADDRESSES: usize = 20;
+pub const MAX_WEBHOOKS: usize = 16;
 
 /// Files, checks and exports, in the whole fleet.
 pub const MAX_ENTRIES: usize = 200_000;

@@ -11,6 +11,7 @@ mod policy;
 mod secrets;
 pub mod typed;
 pub mod vip;
+pub mod webhook;
 mod weight;
 mod window;
 
@@ -50,6 +51,7 @@ pub struct Fleet {
     pub collects: Vec<Collect>,
     pub vips: BTreeMap<Name, vip::Vip>,
     pub host: host::Host,
+    pub webhooks: BTreeMap<Name, webhook::Webhook>,
     /// Whether `muster exec` is allowed.
     pub exec: bool,
     /// The text of each template, by the name that the fleet file gave.

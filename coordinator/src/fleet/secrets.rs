@@ -58,7 +58,8 @@ impl Fleet {
             _ => None,
         });
         let contents = self.entries.iter().flat_map(|entry| &entry.secret);
-        logins.chain(of_clouds.flatten()).chain(passwords).chain(contents).collect()
+        let of_webhooks = self.webhooks.values().flat_map(|webhook| webhook.secrets());
+        logins.chain(of_clouds.flatten()).chain(passwords).chain(contents).chain(of_webhooks).collect()
     }
 
     /// The names that the fleet file or a template spells out.

@@ -56,6 +56,8 @@ pub enum EventKind {
     /// A balancer saw a backend go down or come up.
     Backend,
     Export,
+    /// A webhook began or ceased to fail, lost a notice, or was tested.
+    Webhook,
 }
 
 impl EventKind {
@@ -70,6 +72,7 @@ impl EventKind {
                 | Self::Vrrp
                 | Self::Backend
                 | Self::Export
+                | Self::Webhook
         )
     }
 }
@@ -97,6 +100,7 @@ impl World {
         message: &str,
     ) {
         let id = self.events.last_key_value().map_or(1, |(id, _)| id + 1);
+        self.seen.tally.repairs.inc_by((kind == EventKind::Repair).into());
         let message = text::clip(&text::one_line(&self.seen.mask.hide(message)), 1000);
         let subject = node.map_or(String::new(), |node| format!("{node}: "));
         tracing::info!("{subject}{message}{}", author.map_or(String::new(), |author| format!(" (by {author})")));

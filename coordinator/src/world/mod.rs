@@ -7,6 +7,7 @@ mod machine;
 mod mask;
 mod moment;
 mod node;
+mod notice;
 mod presence;
 mod recovery;
 mod revision;
@@ -35,6 +36,7 @@ pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use moment::Moment;
 pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, Twin, is_local_interface};
+pub use notice::{Absentee, Failover, Holder, Missed, News, Notice};
 pub use presence::{Attendance, Expected, Presence};
 pub use recovery::{Doubt, Holding, Omens, Recovery, Withheld};
 pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
@@ -146,6 +148,10 @@ world! {
     recovery: Single<Recovery>,
     withheld: Table<NodeId, Withheld>,
     events: Table<u64, Event>,
+    notices: Table<u64, Notice>,
+    missed_nodes: Table<NodeId, Missed>,
+    /// By the first address of their VIP.
+    vip_holders: Table<std::net::IpAddr, Holder>,
 }
 
 /// What lives in memory only.
@@ -184,6 +190,7 @@ pub struct Seen {
     /// Several share the fleet, and they are not two or more of one commit.
     pub coordinators_differ: bool,
     pub omens: Omens,
+    pub tally: crate::metrics::Tally,
     /// Why the store cannot be written, while that lasts.
     pub store_trouble: Option<String>,
     pub wave_began: Duration,

@@ -55,6 +55,7 @@ pub struct Sim {
     pub store: Memory,
     pub puppets: Vec<Puppet>,
     pub jobs: Vec<Job>,
+    pub posts: Vec<crate::engine::WebhookJob>,
     pub cloud: super::sky::Sky,
     /// Seconds since the story began, and since the coordinator started.
     pub clock: u64,
@@ -95,6 +96,7 @@ impl Sim {
             store,
             puppets,
             jobs,
+            posts: Vec::new(),
             cloud: Default::default(),
             clock: 0,
             started: 0,
@@ -175,6 +177,7 @@ impl Sim {
                 by_session(&mut self.puppets, session).into_iter().for_each(|at| self.puppets[at].reboot(&boot_id))
             }
             Effect::Visit(job) => self.jobs.push(*job),
+            Effect::Webhook(job) => self.posts.push(*job),
             Effect::Cloud(job) => self.cloud.calls.push(*job),
             Effect::Tell { session, message } => by_session(&mut self.puppets, session)
                 .into_iter()
@@ -188,6 +191,7 @@ impl Sim {
         self.engine = Engine::start(World::load(&mut self.store).unwrap(), commit.parse().unwrap(), CA, vault());
         self.started = self.clock;
         self.jobs.clear();
+        self.posts.clear();
         self.lose_calls();
         self.puppets.iter_mut().for_each(|puppet| puppet.session = None);
         let now = self.now();

@@ -21,6 +21,7 @@ fn the_manual_has_each_limit_with_its_true_value() {
         ("Machines", MAX_MACHINES),
         ("VIPs", MAX_VIPS),
         ("Addresses of one VIP", MAX_VIP_ADDRESSES),
+        ("Webhooks", MAX_WEBHOOKS),
         ("Files, checks and exports", MAX_ENTRIES),
         ("Names in their `pools`, `tags` and `nodes`", MAX_SELECTED),
         ("Services and sysctls", MAX_SETTINGS),

@@ -15,7 +15,7 @@ use super::reader::{Item, Table};
 use super::sources::Sources;
 use crate::fleet::cloud::{Account, Cloud, CloudPool, Shape};
 use crate::fleet::limits::MAX_MACHINES;
-use crate::providers::cloud::is_loopback;
+use crate::outbound;
 use credentials::credentials;
 
 /// The keys of a pool that not every cloud has.
@@ -88,7 +88,7 @@ fn endpoint(item: &Item<'_>) -> Option<String> {
     let url = Url::parse(item.text()?).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
     let url =
         url.or_else(|| item.fail("this is not the URL of an API", "write it like \"https://api.example.net/v1\""))?;
-    if url.scheme() == "http" && !is_loopback(&url) {
+    if outbound::is_exposed(&url) {
         item.warn("the credentials travel unencrypted to this endpoint", "use https");
     }
     Some(url.as_str().trim_end_matches('/').to_owned())

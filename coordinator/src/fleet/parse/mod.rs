@@ -19,6 +19,7 @@ mod tests;
 #[cfg(test)]
 mod variants;
 mod vips;
+mod webhooks;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -135,6 +136,7 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
         collects,
         vips,
         host,
+        webhooks: webhooks::webhooks(root, sources),
         exec,
         templates: std::mem::take(&mut sources.templates),
         template_secrets: std::mem::take(&mut sources.template_secrets),

@@ -1,12 +1,11 @@
 //! One request to a cloud: paced, bounded, and never repeated.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
-use muster_shared::{text, transport};
+use muster_shared::text;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Method, Url};
 use serde::de::DeserializeOwned;
@@ -15,6 +14,7 @@ use serde_json::Value;
 use super::pace::Pace;
 use super::{CloudError, Result};
 use crate::fleet::cloud::{Account, Cloud};
+use crate::outbound;
 
 const MAX_REPLY: usize = 32 << 20;
 const CACHE_FOR: Duration = Duration::from_secs(300);
@@ -51,11 +51,6 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
-
 fn doubt(effect: Effect, why: String) -> CloudError {
     if effect == Effect::Reads { CloudError::passing(why) } else { CloudError::Unknown(why) }
 }
@@ -84,23 +79,8 @@ impl Http {
         authorization.set_sensitive(true);
 
         let url = Url::parse(&account.endpoint).map_err(|error| bad(&format!("its endpoint is no URL: {error}")))?;
-        // It fails only if a provider is installed already.
-        let _ = Arc::unwrap_or_clone(transport::crypto()).install_default();
-        let mut client = reqwest::Client::builder()
-            .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .connect_timeout(Duration::from_secs(10))
-            .pool_idle_timeout(Duration::from_secs(20));
-        // A proxy would read the credentials of a plain request.
-        if url.scheme() == "http" || is_loopback(&url) {
-            client = client.no_proxy();
-        }
-        if url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
         Ok(Self {
-            client: client.build().map_err(|error| bad(&format!("{:#}", anyhow::Error::from(error))))?,
+            client: outbound::client(&url).map_err(|why| bad(&why))?,
             cloud: account.cloud,
             endpoint: account.endpoint.clone(),
             authorization,
@@ -135,7 +115,7 @@ impl Http {
         }
         let broken = |error: reqwest::Error| {
             let effect = if error.is_connect() || error.is_builder() { Effect::Reads } else { effect };
-            doubt(effect, format!("{call}: {:#}", anyhow::Error::from(error.without_url())))
+            doubt(effect, format!("{call}: {}", outbound::explain(error)))
         };
         let mut response = request.header(AUTHORIZATION, self.authorization.clone()).send().await.map_err(broken)?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());

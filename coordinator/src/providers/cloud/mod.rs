@@ -18,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::fleet::cloud::{Account, Cloud, CloudPool, Shape};
 pub use client::Client;
-pub use http::is_loopback;
 
 const MAX_PAGES: usize = 1000;
 
