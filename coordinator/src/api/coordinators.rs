@@ -1,14 +1,10 @@
-//! What the API adds where several coordinators share the fleet.
+//! What the API says of the coordinators that share a fleet.
 
-use muster_shared::blob::Blob;
 use muster_shared::names::{Commit, Endpoint};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
 use crate::cluster::Member;
-use crate::daemon::Daemon;
-use crate::engine::{Proposal, Refusal};
 use crate::world::World;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -32,16 +28,4 @@ pub fn list(world: &World, members: Vec<Member>) -> Vec<MemberView> {
     let mut views: Vec<_> = members.into_iter().enumerate().map(view).collect();
     views.sort_by(|a, b| a.name.cmp(&b.name));
     views
-}
-
-/// So that the loss of one coordinator loses no blob of the fleet.
-pub(super) async fn replicate(daemon: &Daemon, blobs: Vec<Blob>) -> Result<(), Failure> {
-    let Some(cluster) = &daemon.cluster else { return Ok(()) };
-    cluster.replicate(blobs).await.map_err(|error| Refusal::Conflict(format!("{error:#}")).into())
-}
-
-pub(super) async fn replicate_for(daemon: &Daemon, proposal: &Proposal) -> Result<(), Failure> {
-    let (Some(_), Proposal::Fleet(fleet)) = (&daemon.cluster, proposal) else { return Ok(()) };
-    let (files, commit) = (fleet.blobs().collect(), fleet.commit.clone());
-    replicate(daemon, daemon.engine.read(move |engine, _| engine.new_blobs(files, commit.as_ref())).await?).await
 }

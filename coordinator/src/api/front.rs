@@ -14,7 +14,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router, middleware};
 use hyper_util::rt::TokioIo;
@@ -112,5 +112,9 @@ async fn ask_leader(relay: &Relay, mut request: Request) -> hyper::Result<Respon
     request.headers_mut().remove(header::EXPECT);
     let mut response = sender.send_request(request).await?;
     response.headers_mut().remove(header::TRANSFER_ENCODING);
+    if response.status().is_client_error() {
+        // Its token may be a revoked one, which must not keep a place.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     Ok(response.map(Body::new))
 }

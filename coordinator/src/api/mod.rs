@@ -7,6 +7,8 @@ mod access;
 mod allowance;
 pub mod api_tokens;
 mod backup;
+mod blobs;
+pub mod ca;
 pub mod callers;
 pub mod clouds;
 pub mod coordinators;
@@ -21,6 +23,8 @@ mod join_tokens;
 pub mod nodes;
 pub mod openapi;
 pub mod plans;
+mod preflight;
+mod releases;
 mod rollouts;
 mod route;
 pub mod secrets;
@@ -28,7 +32,6 @@ mod show;
 mod status;
 pub mod tasks;
 pub mod upkeep;
-mod uploads;
 pub mod views;
 pub mod vips;
 
@@ -68,20 +71,21 @@ fn table() -> Vec<Route> {
         access::routes(),
         api_tokens::routes(),
         backup::routes(),
+        blobs::routes(),
+        ca::routes(),
         doctor::routes(),
         events::routes(),
         exports::routes(),
-        identity::routes(),
         join_tokens::routes(),
         nodes::routes(),
         openapi::routes(),
         plans::routes(),
+        releases::routes(),
         rollouts::routes(),
         secrets::routes(),
         status::routes(),
         tasks::routes(),
         upkeep::routes(),
-        uploads::routes(),
         vips::routes(),
     ];
     subjects.into_iter().flatten().collect()

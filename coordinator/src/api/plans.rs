@@ -7,7 +7,7 @@ use muster_shared::names::NodePath;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Caller, Failure, Role, Route, Shared, clouds, coordinators};
+use super::{Answer, Caller, Failure, Role, Route, Shared, preflight};
 use crate::engine::{Applied, Proposal, Refusal, Shown};
 use crate::fleet::Fleet;
 use crate::plan::preview::Plan;
@@ -49,7 +49,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn plan(State(daemon): Shared, Caller { author, role }: Caller, Json(proposal): Json<Proposal>) -> Answer<Plan> {
-    let (blobs, doubts) = (daemon.blobs.clone(), clouds::verify(&daemon, &proposal, role).await?);
+    let (blobs, doubts) = (daemon.blobs.clone(), preflight::verify_pools(&daemon, &proposal, role).await?);
     let drafted = daemon.engine.read(move |engine, now| {
         let mut plan = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?.plan;
         plan.warnings.extend(doubts.into_iter().chain(interruption(&engine.world, &plan, &author)));
@@ -68,8 +68,8 @@ async fn apply(
         let why = "give the `fingerprint` of a plan, or the latest revision that you know of as `base_revision`";
         return Err(Failure::bad_request(why));
     }
-    clouds::verify(&daemon, &proposal, role).await?;
-    coordinators::replicate_for(&daemon, &proposal).await?;
+    preflight::verify_pools(&daemon, &proposal, role).await?;
+    preflight::replicate_for(&daemon, &proposal).await?;
     let blobs = daemon.blobs.clone();
     let applied = daemon.engine.change(move |engine, now| {
         let mut draft = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?;

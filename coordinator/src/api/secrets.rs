@@ -10,7 +10,7 @@ use muster_shared::names::Name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Caller, Done, Role, Route, Shared, allowance};
+use super::{Answer, Caller, Done, Role, Route, Shared, allowance, preflight};
 use crate::engine::Refusal;
 use crate::world::{Author, Moment};
 
@@ -87,7 +87,7 @@ async fn set(
     Query(SetQuery { base_version }): Query<SetQuery>,
     value: Bytes,
 ) -> Answer<SecretSet> {
-    super::clouds::verify_secret(&daemon, &name, &value).await?;
+    preflight::verify_secret(&daemon, &name, &value).await?;
     let set = daemon.engine.change(move |engine, now| {
         let present = engine.world.secret_names.get(&name);
         if let Some(present) = present.filter(|present| base_version.is_some_and(|base| base != present.version.number))

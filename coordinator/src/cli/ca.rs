@@ -6,7 +6,7 @@ use muster_shared::text;
 
 use super::client::Client;
 use super::output::{moment, say, show, table};
-use crate::api::identity::{CaState, CaStatus, CaView};
+use crate::api::ca::{CaState, CaStatus, CaView};
 
 #[derive(Subcommand)]
 pub enum CaCommand {

@@ -1,7 +1,6 @@
 //! Links between coordinators: QUIC to the port for agents, on which both ends prove that they have the state key.
 
 use std::collections::HashMap;
-
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use muster_shared::transport::{MAX_STREAMS, Reader, Writer};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::mpsc;
-
 use tokio::time::timeout;
 
 use super::protocol::{self, Answer, Request};

@@ -33,6 +33,7 @@ pub use site::Site;
 
 use crate::api::callers::{self, Callers, Incoming};
 use crate::api::{Allowance, front};
+use crate::backup::KEY_FILE;
 use crate::bootstrap;
 use crate::engine::Engine;
 use crate::links::{Gate, Tasks};
@@ -83,7 +84,7 @@ pub async fn serve(options: Options, stamp: Stamp) -> Result<()> {
 
 async fn serve_alone(options: &Options, directory: PathBuf, stamp: Stamp) -> Result<()> {
     let mut store = store::open(&options.location, &directory)?;
-    let vault = Arc::new(Vault::open(&directory.join("state.key"), !store.range(pki::RECORD)?.is_empty())?);
+    let vault = Arc::new(Vault::open(&directory.join(KEY_FILE), !store.range(pki::RECORD)?.is_empty())?);
     let (authority, maintenance_key) = pki::open(&mut *store, &vault)?;
     let world = World::load(&mut *store)?;
     let Opened { blobs, agent, udp, bound, addresses, admin } = Opened::new(options, &directory, &stamp)?;

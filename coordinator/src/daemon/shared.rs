@@ -14,6 +14,7 @@ use tokio::task::{block_in_place, spawn_blocking};
 use super::leading::lead;
 use super::site::Opened;
 use super::{Options, Site, notify_systemd, sockets, stop_signal, take_callers};
+use crate::backup::KEY_FILE;
 use crate::cluster::{Cluster, Member, Peers, Roster};
 use crate::links::Gate;
 use crate::pki::{self, Authority, Keys};
@@ -26,7 +27,7 @@ pub async fn serve(options: &Options, directory: PathBuf, stamp: Stamp) -> Resul
     let roster = Roster::follow(&gateway).await;
     let keys = find_keys(roster.clone(), location, &directory).await;
     let keys = keys.with_context(|| format!("cannot use the store {}", gateway.url()))?;
-    let (vault, authority) = open_keys(&keys, &directory.join("state.key"))?;
+    let (vault, authority) = open_keys(&keys, &directory.join(KEY_FILE))?;
 
     let Opened { blobs, agent, udp, bound, addresses, admin } = Opened::new(options, &directory, &stamp)?;
     let me = Member {
@@ -144,7 +145,7 @@ fn set_up(location: &Location, directory: &Path) -> Result<()> {
     let make = || -> Result<()> {
         let mut store = store::open(location, directory)?;
         if Keys::load(&mut *store)?.is_none() {
-            pki::open(&mut *store, &Vault::open(&directory.join("state.key"), false)?)?;
+            pki::open(&mut *store, &Vault::open(&directory.join(KEY_FILE), false)?)?;
         }
         Ok(())
     };

@@ -86,7 +86,9 @@ impl Root {
         let mut reads = self.notes.lock();
         reads.secrets.insert(name);
         reads.missing_secret |= value.is_err();
-        value.map(str::to_owned).map_err(invalid)
+        // The name may have been made from a secret that was read before.
+        let is_first = reads.secrets.len() == 1;
+        value.map(str::to_owned).map_err(|why| if is_first { invalid(why) } else { invalid("a secret is not set") })
     }
 
     fn exports(&self, state: &State, arguments: &Kwargs) -> Result<Value, Error> {

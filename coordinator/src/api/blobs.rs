@@ -1,26 +1,23 @@
-//! Routes that take in the contents that a fleet file names, and agent binaries.
+//! Routes that take in the contents that a fleet file names.
 
 use anyhow::Context;
 use axum::Json;
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::{Path, State};
 use futures_util::StreamExt;
 use muster_shared::blob::{self, Blob, Hash};
-use muster_shared::stamp::Stamp;
 use muster_shared::text;
 use tokio::task::block_in_place;
 
-use super::views::ReleaseView;
-use super::{Answer, Caller, Failure, Role, Route, Shared, allowance, show};
+use super::{Answer, Caller, Failure, Role, Route, Shared, allowance};
 
-const CANNOT_STORE: &str = "the coordinator cannot store the file in its state directory, and nothing was changed";
+pub(super) const CANNOT_STORE: &str =
+    "the coordinator cannot store the file in its state directory, and nothing was changed";
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::post("/v1/blobs/missing", Role::Plan, "find_missing_blobs", "Says which must be uploaded", missing),
         Route::put("/v1/blobs/{hash}", Role::Plan, "upload_blob", "Takes a content under its BLAKE3 hash", blob),
-        Route::get("/v1/releases", Role::Read, "list_releases", "Lists the agent binaries", releases),
-        Route::post("/v1/releases", Role::Admin, "add_release", "Registers an agent binary", release),
     ]
 }
 
@@ -54,25 +51,4 @@ async fn blob(State(daemon): Shared, caller: Caller, Path(hash): Path<Hash>, bod
         return Err(Failure::bad_request("it changed while it was being read; try again"));
     }
     Ok(Json(block_in_place(|| upload.finish()).context(CANNOT_STORE)?))
-}
-
-async fn releases(State(daemon): Shared) -> Answer<Vec<ReleaseView>> {
-    let releases = daemon.engine.read(|engine, _| {
-        engine.world.releases.values().map(|release| show::release(&engine.world, release)).collect()
-    });
-    let mut releases: Vec<ReleaseView> = releases.await?;
-    releases.sort_by_key(|release| release.added_at);
-    Ok(Json(releases))
-}
-
-async fn release(State(daemon): Shared, Caller { author, .. }: Caller, binary: Bytes) -> Answer<ReleaseView> {
-    let stamp = Stamp::of_agent(&binary).map_err(Failure::bad_request)?;
-    let blob = block_in_place(|| daemon.blobs.put(&binary)).context(CANNOT_STORE)?;
-    super::coordinators::replicate(&daemon, vec![blob]).await?;
-    let added = daemon.engine.change(move |engine, now| {
-        engine.add_release(stamp, blob, &author, now);
-        let release = engine.world.releases.values().find(|release| release.blob == blob);
-        release.map(|release| show::release(&engine.world, release))
-    });
-    Ok(Json(added.await?.context("the release was let go of at once")?))
 }

@@ -1,0 +1,40 @@
+//! Routes for the agent binaries that the coordinator has.
+
+use anyhow::Context;
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::State;
+use muster_shared::stamp::Stamp;
+use tokio::task::block_in_place;
+
+use super::blobs::CANNOT_STORE;
+use super::views::ReleaseView;
+use super::{Answer, Caller, Failure, Role, Route, Shared, preflight, show};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/releases", Role::Read, "list_releases", "Lists the agent binaries", list),
+        Route::post("/v1/releases", Role::Admin, "add_release", "Registers an agent binary", add),
+    ]
+}
+
+async fn list(State(daemon): Shared) -> Answer<Vec<ReleaseView>> {
+    let releases = daemon.engine.read(|engine, _| {
+        engine.world.releases.values().map(|release| show::release(&engine.world, release)).collect()
+    });
+    let mut releases: Vec<ReleaseView> = releases.await?;
+    releases.sort_by_key(|release| release.added_at);
+    Ok(Json(releases))
+}
+
+async fn add(State(daemon): Shared, Caller { author, .. }: Caller, binary: Bytes) -> Answer<ReleaseView> {
+    let stamp = Stamp::of_agent(&binary).map_err(Failure::bad_request)?;
+    let blob = block_in_place(|| daemon.blobs.put(&binary)).context(CANNOT_STORE)?;
+    preflight::replicate(&daemon, vec![blob]).await?;
+    let added = daemon.engine.change(move |engine, now| {
+        engine.add_release(stamp, blob, &author, now);
+        let release = engine.world.releases.values().find(|release| release.blob == blob);
+        release.map(|release| show::release(&engine.world, release))
+    });
+    Ok(Json(added.await?.context("the release was let go of at once")?))
+}
