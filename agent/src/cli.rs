@@ -4,18 +4,18 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches};
+use muster_shared::agent_arguments::{Arguments, Command, TokenSource};
+use muster_shared::logging::Format;
 use muster_shared::stamp::Stamp;
-use muster_shared::text::{printable, roughly};
+use muster_shared::text::{printable, printable_json, roughly};
 use muster_shared::token::JoinToken;
 
 use crate::control::{self, Ask};
-use crate::exports::cli::Export;
 use crate::launcher::{self, child, contract};
 use crate::layout::Layout;
 use crate::lock::Lock;
@@ -24,93 +24,18 @@ use crate::{daemon, exports, install, membership, pause, status, uninstall};
 pub const JOIN_VARIABLE: &str = "MUSTER_JOIN";
 const MAX_TOKEN_FILE: u64 = 16 << 10;
 
-/// Keeps this machine in the state that its fleet's coordinator asks for.
-#[derive(Parser)]
-#[command(name = "muster-agent")]
-struct Cli {
-    /// Manage and store everything under DIR, and touch no system service
-    #[arg(long, global = true, value_name = "DIR")]
-    root: Option<PathBuf>,
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Set up and start the systemd service, and join a fleet
-    Install {
-        #[command(flatten)]
-        token: TokenSource,
-        /// Make no key and start nothing: the machine joins at its next boot. For golden images
-        #[arg(long)]
-        defer_join: bool,
-        /// Join with a new key, in place of the identity that this machine has. For a clone
-        #[arg(long, conflicts_with = "defer_join")]
-        new_identity: bool,
-        /// How long to wait for the coordinator
-        #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
-        timeout: Duration,
-    },
-    /// Undo what Muster changed, and remove the service, the binary and all state
-    Uninstall {
-        /// Leave managed files and the hostname as they are
-        #[arg(long)]
-        keep_files: bool,
-    },
-    /// Run in the foreground
-    Run {
-        #[command(flatten)]
-        token: TokenSource,
-    },
-    /// Show the link, the resources, the checks and any upgrade
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Test each link in the chain to the coordinator, and say what to fix
-    Doctor {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Report, but change nothing, for a while
-    Pause {
-        /// How long, such as 30m or 2h
-        #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = pause::parse_length)]
-        length: Duration,
-    },
-    /// End a pause
-    Resume,
-    /// Publish records for other nodes
-    #[command(subcommand)]
-    Export(Export),
-}
-
-#[derive(Args)]
-struct TokenSource {
-    /// A token from `muster join-token create`. --join-file and MUSTER_JOIN keep it out of the process list
-    #[arg(long, value_name = "TOKEN", conflicts_with = "join_file")]
-    join: Option<String>,
-    /// Read the token from FILE; "-" is standard input
-    #[arg(long, value_name = "FILE")]
-    join_file: Option<PathBuf>,
-}
-
 /// An error that gives exit status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct WrongUsage(pub String);
 
-impl TokenSource {
-    fn read(self) -> Result<Option<JoinToken>> {
-        let text = match (self.join, self.join_file) {
-            (Some(text), _) => Some(text),
-            (None, Some(path)) => Some(read_token_file(&path)?),
-            (None, None) => std::env::var(JOIN_VARIABLE).ok().filter(|text| !text.trim().is_empty()),
-        };
-        Ok(text.map(|text| text.parse::<JoinToken>()).transpose().map_err(|error| WrongUsage(error.to_string()))?)
-    }
+fn read_token(source: TokenSource) -> Result<Option<JoinToken>> {
+    let text = match (source.join, source.join_file) {
+        (Some(text), _) => Some(text),
+        (None, Some(path)) => Some(read_token_file(&path)?),
+        (None, None) => std::env::var(JOIN_VARIABLE).ok().filter(|text| !text.trim().is_empty()),
+    };
+    Ok(text.map(|text| text.parse::<JoinToken>()).transpose().map_err(|error| WrongUsage(error.to_string()))?)
 }
 
 fn read_token_file(path: &Path) -> Result<String> {
@@ -127,7 +52,13 @@ fn read_token_file(path: &Path) -> Result<String> {
 
 pub fn main(stamp: Stamp) -> ExitCode {
     dispatch(stamp).unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+        let is_service = |word: OsString| word == "run" || word == contract::LAUNCHED;
+        match Format::wanted() {
+            format @ (Format::Json | Format::Journal) if std::env::args_os().skip(1).any(is_service) => {
+                format.log(tracing::Level::ERROR, module_path!(), &format!("{error:#}"));
+            }
+            _ => drop(writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")))),
+        }
         ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
     })
 }
@@ -145,26 +76,34 @@ fn dispatch(stamp: Stamp) -> Result<ExitCode> {
     }
 
     let version = format!("{} (commit {}, {})", stamp.version, stamp.commit, stamp.arch);
-    let matches = Cli::command().version(&*version.leak()).get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let matches = Arguments::command().version(&*version.leak()).try_get_matches();
+    let cli = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        Err(help) => return print(help.to_string().trim_end()).map(|()| ExitCode::SUCCESS),
+    };
     let root = cli.root.map(std::path::absolute).transpose();
     let layout = Layout::new(root.map_err(|error| WrongUsage(format!("--root needs a directory: {error}")))?);
 
     let mut code = ExitCode::SUCCESS;
     let said = match cli.command {
-        Command::Run { token } => return Err(relaunch(&layout, token.read()?)),
+        Command::Run { token } => return Err(relaunch(&layout, read_token(token)?)),
         Command::Install { token, defer_join, new_identity, timeout } => {
-            install::install(&layout, token.read()?.as_ref(), defer_join, new_identity, timeout)?
+            install::install(&layout, read_token(token)?.as_ref(), defer_join, new_identity, timeout)?
         }
         Command::Uninstall { keep_files } => uninstall::uninstall(&layout, keep_files)?,
         Command::Status { json } => {
             let answer = control::ask(&layout, Ask::Status)?.map_or_else(|| status::of_stopped(&layout, &stamp), Ok)?;
-            if json { serde_json::to_string_pretty(&answer.json)? } else { printable(answer.text.trim_end()) }
+            if json {
+                printable_json(&serde_json::to_string_pretty(&answer.json)?)
+            } else {
+                printable(answer.text.trim_end())
+            }
         }
         Command::Doctor { json } => {
             let checkup = crate::doctor::examine(&layout);
             code = ExitCode::from(u8::from(checkup.has_fault()));
-            if json { serde_json::to_string_pretty(&checkup)? } else { checkup.to_string() }
+            if json { printable_json(&serde_json::to_string_pretty(&checkup)?) } else { checkup.to_string() }
         }
         Command::Pause { length } => {
             pause::begin(&layout, length)?;
@@ -178,12 +117,14 @@ fn dispatch(stamp: Stamp) -> Result<ExitCode> {
             if was_paused { "Resumed." } else { "The agent was not paused." }.to_owned()
         }
     };
-    if said.is_empty() {
-        return Ok(ExitCode::SUCCESS);
-    }
+    if said.is_empty() { Ok(code) } else { print(&said).map(|()| code) }
+}
+
+/// A reader that has had enough, as `head` does, is no error.
+fn print(said: &str) -> Result<()> {
     match writeln!(io::stdout(), "{said}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
-        _ => Ok(code),
+        _ => Ok(()),
     }
 }
 

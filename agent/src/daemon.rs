@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use muster_shared::logging::start_logging;
+use muster_shared::logging::{Format, start_logging};
 use muster_shared::stamp::Stamp;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
@@ -35,7 +35,7 @@ pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
 pub fn run(layout: Layout, stamp: Stamp) -> Result<()> {
     let _ = nix::sys::prctl::set_name(c"muster-agent");
     let (tether, standing) = Tether::take()?;
-    start_logging();
+    start_logging("muster-agent", Format::wanted());
     let _alone = Lock::agent(&layout)?;
     tracing::info!("agent {} ({}) is starting", stamp.commit.short(), stamp.version);
     block_on(serve(layout, stamp, &tether, standing))

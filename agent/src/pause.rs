@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
+use muster_shared::agent_arguments::LONGEST_PAUSE as LONGEST;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,6 @@ use crate::layout::{Layout, STATE_DIR};
 use crate::record::{Record, record};
 
 const DAY: u64 = 86_400;
-const LONGEST: Duration = Duration::from_secs(366 * DAY);
 
 #[derive(Serialize, Deserialize)]
 struct Pause {
@@ -67,13 +67,6 @@ impl Pause {
 
 fn since_1970() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-pub fn parse_length(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(length) if length.is_zero() || length > LONGEST => Err("a pause lasts from a second to a year".to_owned()),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
 }
 
 pub fn begin(layout: &Layout, length: Duration) -> Result<()> {

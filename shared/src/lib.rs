@@ -1,5 +1,6 @@
 //! What Muster's agent and coordinator must agree on: names, the desired state, reports, the wire and trust.
 
+pub mod agent_arguments;
 pub mod blob;
 pub mod checkup;
 pub mod clock;

@@ -3,9 +3,9 @@
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::Subcommand;
+use muster_shared::agent_arguments::Export;
 use muster_shared::exports::{MAX_SET, Record};
-use muster_shared::text::{clip, one_line};
+use muster_shared::text::{clip, one_line, printable_json};
 
 use super::source::{MOST_READ, value_of};
 use super::{Gathered, Own, combine};
@@ -16,31 +16,6 @@ use crate::record::Record as _;
 
 /// JSON may spell a byte with six.
 const MAX_JSON: usize = 8 * MAX_SET;
-
-#[derive(Subcommand)]
-pub enum Export {
-    /// Publish a record, or change it
-    Set {
-        kind: String,
-        name: String,
-        /// "-" reads standard input, less its last newline
-        #[arg(allow_hyphen_values = true)]
-        value: String,
-    },
-    /// Withdraw a record
-    Remove { kind: String, name: String },
-    /// Replace all records of these kinds in one step, with a JSON array of {kind, name, value} on standard input
-    Replace {
-        #[arg(value_name = "KIND", required = true)]
-        kinds: Vec<String>,
-    },
-    /// Show what this node exports, the fleet file's entries included
-    List {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-}
 
 /// Gives what to print.
 pub fn run(layout: &Layout, export: Export) -> Result<String> {
@@ -115,7 +90,7 @@ fn list(layout: &Layout, json: bool) -> Result<String> {
     records.extend(gathered.records.into_values());
     records.sort();
     if json {
-        return Ok(serde_json::to_string_pretty(&records)?);
+        return Ok(printable_json(&serde_json::to_string_pretty(&records)?));
     }
     let line =
         |record: &Record| [&record.kind, &record.name, &clip(&record.value, 100)].map(|text| one_line(text)).join("\t");

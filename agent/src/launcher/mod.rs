@@ -7,7 +7,6 @@ pub mod contract;
 mod shelf;
 mod slots;
 
-use std::io::Write;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -15,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use muster_shared::blob::Hash;
+use muster_shared::logging::Format;
 use muster_shared::text::one_line;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
@@ -62,7 +62,7 @@ struct Launcher {
 
 /// Plain standard error: under systemd that is the journal, and a logging stack would double this process.
 fn log(message: &str) {
-    let _ = std::io::stderr().write_all(format!("launcher: {message}\n").as_bytes());
+    Format::wanted().log(tracing::Level::WARN, module_path!(), &format!("launcher: {message}"));
 }
 
 fn notify(state: NotifyState) {

@@ -6,9 +6,10 @@ use anyhow::Result;
 use clap::Subcommand;
 use muster_shared::names::Name;
 use reqwest::Method;
+use serde_json::json;
 
 use super::client::Client;
-use super::output::{moment, or_dash, remark, say, show, table};
+use super::output::{done, moment, or_dash, say, show, table};
 use crate::api::api_tokens::{ApiTokenRequest, ApiTokenView, NewApiToken};
 use crate::world::Role;
 
@@ -43,8 +44,7 @@ pub async fn run(client: &Client, command: ApiTokenCommand, json: bool) -> Resul
         ApiTokenCommand::List => show(json, &client.get::<Vec<_>>(&["api-tokens"]).await?, |tokens| list(tokens)),
         ApiTokenCommand::Revoke { name } => {
             client.send::<()>(client.request(Method::DELETE, &["api-tokens", name.as_str()])?).await?;
-            remark(format!("API token {name} is revoked."));
-            Ok(())
+            done(json, json!({ "name": name, "revoked": true }), format!("API token {name} is revoked."))
         }
     }
 }

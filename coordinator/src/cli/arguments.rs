@@ -8,12 +8,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use muster_shared::names::{Endpoint, Hostname, Name};
 use muster_shared::transport::DEFAULT_PORT;
 
-/// Keeps a fleet of Linux machines in the state that one file describes.
-///
-/// Exit status: 0 done; 1 failed or timed out; 2 wrong usage or an invalid fleet file; 3 `plan --exit-code` found
-/// changes.
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed or timed out; 2 wrong usage or an invalid fleet file; 3 `plan --exit-code` found changes";
+
+/// Keep a fleet of Linux machines in the state that one file describes
 #[derive(Parser)]
-#[command(name = "muster")]
+#[command(name = "muster", after_help = EXIT_STATUS)]
 pub struct Arguments {
     /// The coordinator's state directory, which then also holds its socket [default: /var/lib/muster]
     #[arg(long, global = true, env = "MUSTER_STATE_DIR", value_name = "DIR", display_order = 100)]
@@ -42,16 +41,19 @@ pub enum Command {
     },
     /// Write a commented starter fleet file
     Init {
+        /// The fleet file
         #[arg(default_value = "fleet.toml")]
         fleet: PathBuf,
     },
     /// Validate a fleet file; needs no coordinator and contacts nothing
     Check {
+        /// The fleet file
         #[arg(default_value = "fleet.toml")]
         fleet: PathBuf,
     },
     /// Show what applying a fleet file would change
     Plan {
+        /// The fleet file
         #[arg(default_value = "fleet.toml")]
         fleet: PathBuf,
         /// Exit with 3 if there are changes
@@ -63,6 +65,7 @@ pub enum Command {
     },
     /// Show the plan, ask, carry it out, and wait for the fleet to converge
     Apply {
+        /// The fleet file
         #[arg(default_value = "fleet.toml")]
         fleet: PathBuf,
         /// Apply a plan that `plan --out` saved
@@ -73,7 +76,7 @@ pub enum Command {
     },
     /// Apply what an earlier revision said, as a new revision
     Rollback {
-        /// [default: the last one that went out whole before the latest]
+        /// Its number in `muster history` [default: the last one that went out whole before the latest]
         revision: Option<u64>,
         #[command(flatten)]
         manner: Manner,
@@ -93,6 +96,7 @@ pub enum Command {
     Exec(super::tasks::Exec),
     /// List the pools, or the machines of one
     Pools {
+        /// Only this one, with each of its machines
         pool: Option<Name>,
         /// Only the machines that are claimed
         #[arg(long, requires = "pool")]
@@ -101,6 +105,7 @@ pub enum Command {
     /// Show the VIPs, with their holders, peers, backends and recent transitions
     Vips {
         /// Only this one, with each of its backends
+        #[arg(value_name = "VIP")]
         name: Option<String>,
     },
     /// List the revisions, and what came of each
@@ -114,7 +119,7 @@ pub enum Command {
         #[arg(long)]
         node: Option<String>,
         /// How many of the latest to show
-        #[arg(long, default_value_t = 100)]
+        #[arg(long, short = 'n', value_name = "N", default_value_t = 100)]
         limit: usize,
     },
     /// Watch or steer the rollout of the latest revision
@@ -148,7 +153,7 @@ pub enum Command {
     Release(ReleaseCommand),
     /// Write the whole fleet, with its keys and secrets, to one file
     Backup {
-        /// "-" is standard output
+        /// Where to write it; "-" is standard output
         file: PathBuf,
     },
     /// Set up a state directory from a backup, while no coordinator runs
@@ -157,6 +162,16 @@ pub enum Command {
     Doctor(crate::store::Location),
     /// Run a coordinator and three confined agents through a short tour
     Demo,
+    /// Print the JSON Schema of the fleet file, for editors
+    Schema,
+    /// Print a script with which a shell completes commands and flags
+    Completions(super::completions::Completions),
+    /// Write the man pages of muster and muster-agent
+    Man {
+        /// Where to write them; it is made if need be
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
 }
 
 #[derive(Args, Clone)]
@@ -165,10 +180,10 @@ pub struct Manner {
     #[arg(long, short)]
     pub yes: bool,
     /// Which nodes to wait for
-    #[arg(long, value_enum, default_value = "online")]
+    #[arg(long, value_enum, value_name = "NODES", default_value = "online")]
     pub wait: Patience,
     /// How long to wait; the rollout goes on afterwards
-    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
     /// No waves and no soak; VRRP peers still go one at a time, and a restart still drains first
     #[arg(long)]
@@ -184,17 +199,24 @@ pub enum Patience {
     Online,
     /// Offline nodes too
     All,
+    /// Do not wait
     None,
 }
 
 #[derive(Subcommand)]
 pub enum NodeCommand {
     /// Show all that is known of a node, with diffs if it only reports
-    Show { name: String },
+    Show {
+        /// The node's name
+        name: String,
+    },
     /// Show the end of its journal
     Logs(super::tasks::Logs),
     /// Let in a node whose token requires approval
-    Approve { name: String },
+    Approve {
+        /// The node's name
+        name: String,
+    },
     /// Move its VIPs away, take it out of all backends, and wait for its connections to end
     Drain(super::upkeep::OneNode),
     /// End a drain
@@ -205,6 +227,7 @@ pub enum NodeCommand {
     Replace(super::upkeep::Replace),
     /// Shut a node out at once; it puts back what was there before Muster
     Remove {
+        /// The node's name
         name: String,
         /// Leave its files, hostname and keepalived as they are
         #[arg(long)]
@@ -240,10 +263,10 @@ pub enum TokenCommand {
         #[arg(long)]
         pool: Name,
         /// How long it is valid
-        #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
         ttl: Duration,
         /// How many machines can join with it
-        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
         uses: u32,
         /// Give the node this hostname
         #[arg(long)]
@@ -258,13 +281,19 @@ pub enum TokenCommand {
     /// List the tokens that can still be used
     List,
     /// Make a token useless; nodes that have joined with it stay
-    Revoke { id: String },
+    Revoke {
+        /// Its ID in `muster join-token list`
+        id: String,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum ReleaseCommand {
     /// Register an agent binary; its commit and architecture are read from it
-    Add { binary: PathBuf },
+    Add {
+        /// A build of muster-agent
+        binary: PathBuf,
+    },
     /// List the agent binaries that the coordinator has
     List,
 }
@@ -274,4 +303,38 @@ fn listen_address(text: &str) -> Result<SocketAddr, String> {
     text.parse()
         .or_else(|_| bare())
         .map_err(|_| "write an IP address and a port, like 0.0.0.0:7447 or [::]:7447".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+    use muster_shared::agent_arguments;
+
+    use super::*;
+
+    fn check(command: &clap::Command) {
+        let is_a_phrase = |help: Option<String>| help.is_some_and(|help| !help.is_empty() && !help.ends_with('.'));
+        assert!(is_a_phrase(command.get_about().map(ToString::to_string)), "{command} needs a help line");
+        for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+            let place = format!("{} of {command}", argument.get_id());
+            assert!(is_a_phrase(argument.get_help().map(ToString::to_string)), "{place} needs a help line");
+            let Some(flag) = argument.get_long() else { continue };
+            if let Some(variable) = argument.get_env() {
+                assert_eq!(variable, &*format!("MUSTER_{}", flag.replace('-', "_").to_uppercase()), "{place}");
+            }
+            let takes = |name: &str| argument.get_value_names().is_some_and(|names| names[0] == name);
+            assert_eq!(takes("FILE"), flag.ends_with("-file") || ["out", "plan"].contains(&flag), "{place}");
+            let parses = argument.get_value_parser().type_id();
+            assert_eq!(takes("DURATION"), parses == std::any::TypeId::of::<Duration>(), "{place}");
+        }
+        command.get_subcommands().for_each(check);
+    }
+
+    #[test]
+    fn both_programs_name_and_explain_their_arguments_in_one_way() {
+        for program in [Arguments::command(), agent_arguments::Arguments::command()] {
+            check(&program);
+            program.debug_assert();
+        }
+    }
 }

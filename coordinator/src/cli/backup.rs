@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use axum::body::Bytes;
@@ -11,16 +12,16 @@ use muster_shared::{durable, text};
 use reqwest::Method;
 use tokio::sync::mpsc;
 
-use super::Usage;
 use super::client::Client;
 use super::output::{self, counted, remark};
+use super::{Usage, stdout};
 use crate::backup::archive::{self, Summary};
 use crate::daemon::sockets::DEFAULT_STATE_DIR;
 use crate::store::Location;
 
 #[derive(Args)]
 pub struct Restore {
-    /// "-" is standard input
+    /// What `muster backup` wrote; "-" is standard input
     file: PathBuf,
     #[command(flatten)]
     location: Location,
@@ -86,13 +87,17 @@ fn describe(summary: &Summary) -> String {
     }
 }
 
-pub async fn backup(client: &Client, path: &Path, json: bool) -> Result<()> {
+pub async fn backup(client: &Client, path: &Path, json: bool) -> Result<ExitCode> {
     let is_piped = path == Path::new("-");
     if is_piped && (json || io::stdout().is_terminal()) {
         bail!(Usage("`muster backup -` needs standard output for itself; redirect it, and give no --json".into()));
     }
     let summary = match is_piped {
-        true => download(client, io::stdout()).await.context("the backup is not whole")?,
+        true => match download(client, stdout::Stream).await {
+            // A reader that has left gets no complaint, but half a backup is no success.
+            Err(_) if stdout::has_failed() => return Ok(ExitCode::FAILURE),
+            summary => summary.context("the backup is not whole")?,
+        },
         false => save(client, path).await.with_context(|| format!("cannot back up to {}", path.display()))?,
     };
     summary.warnings.iter().for_each(|warning| remark(format!("warning: {warning}")));
@@ -107,7 +112,7 @@ pub async fn backup(client: &Client, path: &Path, json: bool) -> Result<()> {
         let place = if is_piped { String::new() } else { format!(", and is in {}.incomplete", path.display()) };
         bail!("the backup can be restored{place}, but {}\nnext:  `muster doctor`", text::some_of(&summary.lacks));
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn restore(state_dir: Option<&Path>, Restore { file, location }: Restore, json: bool) -> Result<()> {

@@ -41,7 +41,7 @@ fn status(CaStatus { authorities, behind }: &CaStatus) {
         let state = format!("{:?}", ca.state).to_lowercase();
         [ca.number.to_string(), format!("{:.12}", ca.fingerprint), moment(ca.created_at), state, ca.nodes.to_string()]
     };
-    table("", ["CA", "FINGERPRINT", "MADE", "STATE", "NODES"], authorities.iter().map(row));
+    table("", ["CA", "FINGERPRINT", "CREATED", "STATE", "NODES"], authorities.iter().map(row));
     if !behind.is_empty() {
         say(format!("\nStill trusting an older CA, until they call: {}", text::some_of(behind)));
     } else if authorities.iter().any(|ca| ca.state == CaState::Accepted) {

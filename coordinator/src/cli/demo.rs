@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::client::Client;
 use super::output::say;
+use super::stdout;
 use crate::api::views::{NodeView, StatusView};
 
 const FLEET: &str = include_str!("../../../examples/demo/fleet.toml");
@@ -37,7 +38,7 @@ pub async fn run() -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut hangup = signal(SignalKind::hangup())?;
     let result = tokio::select! {
-        result = demo.tour() => result,
+        result = stdout::while_read(demo.tour()) => result,
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = hangup.recv() => Ok(()),
@@ -136,15 +137,11 @@ impl Demo {
     fn command(&self, program: &Path, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(&self.directory).stdin(Stdio::null()).kill_on_drop(true);
-        command
-            .env("MUSTER_STATE_DIR", self.directory.join("state"))
-            .env_remove("MUSTER_ADVERTISE")
-            .env_remove("MUSTER_SERVER")
-            .env_remove("MUSTER_HTTP")
-            .env_remove("MUSTER_HTTP_NAME")
-            .env_remove("MUSTER_TLS_CERT_FILE")
-            .env_remove("MUSTER_TLS_KEY_FILE")
-            .env_remove("NOTIFY_SOCKET");
+        // The operator's own settings could lead to a real fleet.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"MUSTER_")) {
+            command.env_remove(name);
+        }
+        command.env("MUSTER_STATE_DIR", self.directory.join("state")).env_remove("NOTIFY_SOCKET");
         command
     }
 

@@ -1,6 +1,6 @@
 //! `muster exports` and `muster render`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ use muster_shared::names::{Name, NodePath};
 use muster_shared::text;
 use tokio::time::Instant;
 
-use super::apply;
 use super::client::{Client, Unreachable};
 use super::output::{self, remark, say, show};
+use super::{apply, stdout};
 use crate::api::exports::{ExportList, ExportView};
 use crate::api::plans::RenderRequest;
 use crate::engine::Shown;
@@ -50,7 +50,9 @@ pub struct Filter {
 
 #[derive(Args)]
 pub struct Render {
+    /// The fleet file
     fleet: PathBuf,
+    /// The node's name
     node: String,
     /// The file's path on the node
     path: NodePath,
@@ -78,24 +80,25 @@ pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result
         }
     };
     let print = async |list: &ExportList| {
-        let line = if json { output::json_line(&list.records)? } else { String::new() };
-        if !json {
-            table(&list.records);
+        if json {
+            return output::json_line(&list.records);
         }
-        Ok(writeln!(io::stdout(), "{line}").is_ok())
+        table(&list.records);
+        say("");
+        Ok(())
     };
-    watch(list, next, print).await
+    stdout::while_read(watch(list, next, print)).await
 }
 
 /// Only whole lists are fetched, and only when the last is printed: a slow reader skips some, and gets the last.
-/// `print` says whether anybody still reads.
 async fn watch(
     mut list: ExportList,
     next: impl AsyncFn(Hash) -> Result<ExportList>,
-    print: impl AsyncFn(&ExportList) -> Result<bool>,
+    print: impl AsyncFn(&ExportList) -> Result<()>,
 ) -> Result<()> {
     let mut changed_at: Option<Instant> = None;
-    while print(&list).await? {
+    loop {
+        print(&list).await?;
         let printed = list.digest;
         while list.digest == printed {
             list = next(printed).await?;
@@ -108,7 +111,6 @@ async fn watch(
         }
         changed_at = Some(Instant::now());
     }
-    Ok(())
 }
 
 fn table(records: &[ExportView]) {
@@ -126,7 +128,7 @@ pub async fn render(state_dir: Option<&Path>, Render { fleet, node, path }: Rend
         shown.warnings.iter().for_each(|warning| remark(format!("warning: {warning}")));
         match io::stdout().is_terminal() {
             true => say(shown.content.strip_suffix('\n').unwrap_or(&shown.content)),
-            false => drop(io::stdout().write_all(shown.content.as_bytes())),
+            false => stdout::write(shown.content.as_bytes()),
         }
     })
 }
@@ -151,7 +153,7 @@ mod tests {
         let print = async |list: &ExportList| {
             printed.borrow_mut().push((began.elapsed().as_secs(), list.digest.0[0]));
             tokio::time::sleep(Duration::from_secs(seconds_to_print)).await;
-            Ok(true)
+            Ok(())
         };
         tokio::time::timeout(Duration::from_secs(100), watch(list(0), next, print)).await.unwrap_err();
         printed.into_inner()

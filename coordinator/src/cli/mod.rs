@@ -6,12 +6,15 @@ mod arguments;
 mod backup;
 mod ca;
 mod client;
+mod completions;
 mod demo;
 mod doctor;
 mod exports;
+mod man;
 mod output;
 mod progress;
 mod secrets;
+mod stdout;
 mod tables;
 mod tasks;
 mod upkeep;
@@ -20,19 +23,21 @@ mod vips;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches};
+use muster_shared::logging::{Format, start_logging};
 use muster_shared::names::Name;
 use muster_shared::stamp::Stamp;
 use reqwest::Method;
+use serde_json::json;
 
 use crate::api::views::*;
 use crate::engine::TokenRequest;
 use crate::world::Event;
 use crate::{daemon, fleet};
 use arguments::{Arguments, Command, NodeCommand, ReleaseCommand, RolloutCommand, TokenCommand};
-use client::Client;
-use output::{remark, say, show};
+use client::{Client, Unreachable};
+use output::{done, remark, say, show};
 
 /// The command was given wrongly, and nothing was done.
 #[derive(Debug, thiserror::Error)]
@@ -42,36 +47,61 @@ struct Usage(String);
 pub fn main(stamp: Stamp) -> ExitCode {
     // reqwest takes its cryptography from here.
     let _ = std::sync::Arc::unwrap_or_clone(muster_shared::transport::crypto()).install_default();
-    let version: &str = format!("{} ({}, {})", stamp.version, stamp.commit, stamp.arch).leak();
-    let arguments = Arguments::from_arg_matches(&Arguments::command().version(version).get_matches())
-        .unwrap_or_else(|error| error.exit());
-    let mut runtime = match arguments.command {
-        Command::Serve { .. } => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
+    let version: &str = format!("{} (commit {}, {})", stamp.version, stamp.commit, stamp.arch).leak();
+    let matches = Arguments::command().version(version).try_get_matches();
+    let result = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
+        Ok(arguments) if matches!(arguments.command, Command::Serve { .. }) => as_service(arguments, stamp),
+        Ok(arguments) => block_on(tokio::runtime::Builder::new_current_thread(), run(arguments, stamp)),
+        Err(mistake) if mistake.use_stderr() => {
+            remark(mistake.to_string().trim_end());
+            Ok(ExitCode::from(2))
+        }
+        Err(help) => {
+            say(help.to_string().trim_end());
+            Ok(ExitCode::SUCCESS)
+        }
     };
-    let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(run(arguments, stamp));
-        runtime.shutdown_background();
-        result
-    });
-    result.unwrap_or_else(|error| {
+    result.and_then(|code| stdout::check().map(|()| code)).unwrap_or_else(|error| {
         let invalid = error.is::<fleet::Invalid>();
         remark(if invalid { error.to_string() } else { format!("error: {error:#}") });
         ExitCode::from(if invalid || error.is::<Usage>() { 2 } else { 1 })
     })
 }
 
+/// Why a service has ended belongs in its log, in the same format.
+fn as_service(arguments: Arguments, stamp: Stamp) -> Result<ExitCode> {
+    let format = if arguments.json { Format::Json } else { Format::wanted() };
+    start_logging("muster", format);
+    match block_on(tokio::runtime::Builder::new_multi_thread(), run(arguments, stamp)) {
+        Err(error) if format != Format::Text => {
+            format.log(tracing::Level::ERROR, module_path!(), &format!("{error:#}"));
+            Ok(ExitCode::from(if error.is::<Usage>() { 2 } else { 1 }))
+        }
+        result => result,
+    }
+}
+
+fn block_on(mut builder: tokio::runtime::Builder, work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
 async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) -> Result<ExitCode> {
     let client = || Client::new(state_dir.as_deref());
     match command {
         Command::Serve { listen, advertise, location, http } => {
-            muster_shared::logging::start_logging();
             daemon::serve(daemon::Options { state_dir, listen, advertise, location, http }, stamp).await?;
         }
-        Command::Backup { file } => backup::backup(&client()?, &file, json).await?,
+        Command::Backup { file } => return backup::backup(&client()?, &file, json).await,
         Command::Restore(restore) => backup::restore(state_dir.as_deref(), restore, json)?,
         Command::Doctor(location) => return doctor::run(state_dir.as_deref(), &location, &stamp, json).await,
+        Command::Demo | Command::Completions(_) if json => bail!(Usage("this command has no JSON to print".into())),
         Command::Demo => demo::run().await?,
+        Command::Schema => output::json(&fleet::schema())?,
+        Command::Completions(completions) => completions::print(completions),
+        Command::Man { directory } => man::write(&directory, json)?,
         Command::Exec(exec) => return tasks::exec(&client()?, exec, json).await,
         Command::Init { fleet } => apply::init(&fleet)?,
         Command::Check { fleet } => apply::check(&fleet, json)?,
@@ -95,8 +125,10 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
         }
         Command::Events { follow, node, limit } => events(&client()?, follow, node, limit, json).await?,
         Command::Rollout(command) => rollout(&client()?, command, json).await?,
-        Command::Freeze => steer(&client()?, "freeze", "The fleet is frozen; `muster thaw` lets it go on.").await?,
-        Command::Thaw => steer(&client()?, "thaw", "The fleet is not frozen.").await?,
+        Command::Freeze => {
+            steer(&client()?, "freeze", "The fleet is frozen; `muster thaw` lets it go on.", json).await?
+        }
+        Command::Thaw => steer(&client()?, "thaw", "The fleet is not frozen.", json).await?,
         Command::Exports(command) => exports::run(&client()?, command, json).await?,
         Command::Render(render) => exports::render(state_dir.as_deref(), render, json).await?,
         Command::Secret(command) => secrets::run(&client()?, command, json).await?,
@@ -151,37 +183,29 @@ async fn node(client: &Client, command: NodeCommand, json: bool) -> Result<()> {
         NodeCommand::Replace(replace) => upkeep::replace(client, replace, json).await?,
         NodeCommand::Forget { machine } => {
             client.send::<()>(client.request(Method::DELETE, &["machines", &machine])?).await?;
-            remark(format!("{machine} is forgotten."));
+            done(json, json!({ "machine": machine, "forgotten": true }), format!("{machine} is forgotten."))?;
         }
         NodeCommand::Approve { name } => {
             client.post::<()>(&["nodes", &name, "approve"], &()).await?;
-            remark(format!("{name} is approved."));
+            done(json, json!({ "name": name, "approved": true }), format!("{name} is approved."))?;
         }
         NodeCommand::Remove { name, keep_files, allow_destroy } => {
             let request = client.request(Method::DELETE, &["nodes", &name])?;
-            remark(
-                match client
-                    .send::<crate::api::nodes::Removal>(
-                        request.query(&[("keep_files", keep_files), ("allow_destroy", allow_destroy)]),
-                    )
-                    .await?
-                    .removed
-                {
-                    true => format!("{name} is removed."),
-                    false => {
-                        format!("{name} is being drained, shut down and deleted. The next apply may fill its place.")
-                    }
-                },
-            );
+            let crate::api::nodes::Removal { removed } =
+                client.send(request.query(&[("keep_files", keep_files), ("allow_destroy", allow_destroy)])).await?;
+            let sentence = match removed {
+                true => format!("{name} is removed."),
+                false => format!("{name} is being drained, shut down and deleted. The next apply may fill its place."),
+            };
+            done(json, json!({ "name": name, "removed": removed }), sentence)?;
         }
     }
     Ok(())
 }
 
-async fn steer(client: &Client, action: &str, done: &str) -> Result<()> {
+async fn steer(client: &Client, action: &str, sentence: &str, json: bool) -> Result<()> {
     client.post::<()>(&[action], &()).await?;
-    remark(done);
-    Ok(())
+    done(json, json!({ "frozen": action == "freeze" }), sentence)
 }
 
 async fn rollout(client: &Client, command: RolloutCommand, json: bool) -> Result<()> {
@@ -195,8 +219,6 @@ async fn rollout(client: &Client, command: RolloutCommand, json: bool) -> Result
 }
 
 async fn events(client: &Client, follow: bool, node: Option<String>, limit: usize, json: bool) -> Result<()> {
-    use std::io::Write;
-
     let request = || Ok::<_, anyhow::Error>(client.request(Method::GET, &["events"])?.query(&[("node", &node)]));
     // With --limit 0, one event is still needed to know where to go on from.
     let mut events: Vec<Event> = client.send(request()?.query(&[("limit", limit.max(follow.into()))])).await?;
@@ -205,16 +227,22 @@ async fn events(client: &Client, follow: bool, node: Option<String>, limit: usiz
     }
     let mut after = events.last().map_or(0, |event| event.id);
     events.truncate(limit);
-    loop {
-        for event in &events {
-            let line = if json { output::json_line(event)? } else { tables::event_line(event) };
-            if writeln!(std::io::stdout(), "{}", muster_shared::text::printable(&line)).is_err() {
-                return Ok(());
+    stdout::while_read(async {
+        loop {
+            for event in &events {
+                if json { output::json_line(event)? } else { tables::event(event) }
             }
+            events = match client.send(request()?.query(&[("after", after)])).await {
+                Err(error) if error.is::<Unreachable>() => {
+                    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                    Vec::new()
+                }
+                newer => newer?,
+            };
+            after = events.last().map_or(after, |event| event.id);
         }
-        events = client.send(request()?.query(&[("after", after)])).await?;
-        after = events.last().map_or(after, |event| event.id);
-    }
+    })
+    .await
 }
 
 async fn token(client: &Client, command: TokenCommand, json: bool) -> Result<()> {
@@ -229,8 +257,7 @@ async fn token(client: &Client, command: TokenCommand, json: bool) -> Result<()>
         }
         TokenCommand::Revoke { id } => {
             client.send::<()>(client.request(Method::DELETE, &["join-tokens", &id])?).await?;
-            remark(format!("Token {id} is revoked."));
-            Ok(())
+            done(json, json!({ "id": id, "revoked": true }), format!("Token {id} is revoked."))
         }
     }
 }

@@ -9,6 +9,8 @@ use jiff::Timestamp;
 use muster_shared::text;
 use serde::Serialize;
 
+use super::stdout;
+
 #[derive(Clone, Copy)]
 pub enum Colour {
     Red = 31,
@@ -16,9 +18,13 @@ pub enum Colour {
     Yellow = 33,
 }
 
-/// A reader that has gone away, as `head` does, is no reason to stop an apply or to complain.
+/// Whether this is a terminal that obeys escape sequences.
+pub fn is_screen(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_some_and(|term| !term.is_empty() && term != "dumb")
+}
+
 fn print(text: &str) {
-    let _ = writeln!(io::stdout(), "{text}");
+    stdout::write(format!("{text}\n").as_bytes());
 }
 
 pub fn say(text: impl Display) {
@@ -26,7 +32,7 @@ pub fn say(text: impl Display) {
 }
 
 pub fn say_in(colour: Option<Colour>, text: impl Display) {
-    let wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let wanted = is_screen(io::stdout()) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     match colour.filter(|_| wanted) {
         Some(colour) => print(&format!("\x1b[{}m{}\x1b[0m", colour as u8, text::printable(&text.to_string()))),
         None => say(text),
@@ -44,8 +50,14 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 }
 
 /// For a stream of values.
-pub fn json_line(value: &impl Serialize) -> Result<String> {
-    Ok(text::printable_json(&serde_json::to_string(value)?))
+pub fn json_line(value: &impl Serialize) -> Result<()> {
+    print(&text::printable_json(&serde_json::to_string(value)?));
+    Ok(())
+}
+
+/// For a command that only acts.
+pub fn done(as_json: bool, outcome: serde_json::Value, sentence: impl Display) -> Result<()> {
+    show(as_json, &outcome, |_| remark(sentence))
 }
 
 /// Prints a value as JSON or for people.

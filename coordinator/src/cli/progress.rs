@@ -1,6 +1,5 @@
 //! Waits for a revision, and says what came of it.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::arguments::{Manner, Patience};
 use super::client::{Client, Unreachable};
-use super::output::{counted, remark, say, table};
+use super::output::{counted, is_screen, remark, say, table};
 use super::tables::trouble;
 use crate::api::views::{NodeView, Progress};
 use crate::plan::standing::Stage;
@@ -157,7 +156,7 @@ struct Display {
 
 impl Display {
     fn new(quiet: bool) -> Self {
-        let on_terminal = std::io::stderr().is_terminal();
+        let on_terminal = is_screen(std::io::stderr());
         let bar = if on_terminal && !quiet { ProgressBar::no_length() } else { ProgressBar::hidden() };
         if let Ok(style) = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {elapsed}  {wide_msg}") {
             bar.set_style(style.progress_chars("=> "));

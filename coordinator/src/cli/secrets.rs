@@ -7,6 +7,7 @@ use clap::Subcommand;
 use muster_shared::names::Name;
 use muster_shared::text;
 use reqwest::Method;
+use serde_json::json;
 
 use super::Usage;
 use super::client::Client;
@@ -18,6 +19,7 @@ use crate::world::{MAX_SECRET, SHORTEST_MASKED};
 pub enum SecretCommand {
     /// Store the value on standard input; if the fleet uses the secret, the value is rolled out
     Set {
+        /// The secret's name
         name: Name,
         /// Keep the line ending of a value that is one line of text
         #[arg(long)]
@@ -29,7 +31,10 @@ pub enum SecretCommand {
     /// List the secrets, without their values
     List,
     /// Remove a secret that is not in use
-    Remove { name: Name },
+    Remove {
+        /// The secret's name
+        name: Name,
+    },
 }
 
 pub async fn run(client: &Client, command: SecretCommand, json: bool) -> Result<()> {
@@ -62,8 +67,7 @@ pub async fn run(client: &Client, command: SecretCommand, json: bool) -> Result<
         SecretCommand::List => show(json, &client.get::<Vec<_>>(&["secrets"]).await?, |secrets| list(secrets)),
         SecretCommand::Remove { name } => {
             client.send::<()>(client.request(Method::DELETE, &["secrets", name.as_str()])?).await?;
-            remark(format!("Secret {name} is removed."));
-            Ok(())
+            output::done(json, json!({ "name": name, "removed": true }), format!("Secret {name} is removed."))
         }
     }
 }

@@ -194,13 +194,9 @@ pub fn node(detail: &NodeDetail) {
 }
 
 pub fn event(event: &Event) {
-    say(event_line(event));
-}
-
-pub fn event_line(event: &Event) -> String {
     let node = event.node.as_ref().map_or(String::new(), |node| format!("{node}: "));
     let author = event.author.as_ref().map_or(String::new(), |author| format!(" (by {author})"));
-    format!("{}  {:11}  {node}{}{author}", moment(event.at), event.kind.to_string(), event.message)
+    say(format!("{}  {:11}  {node}{}{author}", moment(event.at), event.kind.to_string(), event.message));
 }
 
 pub fn pools(pools: &[PoolView]) {
@@ -260,7 +256,7 @@ pub fn history(history: &[RolloutView]) {
             summary,
         ]
     };
-    table("", ["REVISION", "MADE", "BY", "OUTCOME", "AGENT", "NODES", "SUMMARY"], history.iter().map(row));
+    table("", ["REVISION", "CREATED", "BY", "OUTCOME", "AGENT", "NODES", "SUMMARY"], history.iter().map(row));
 }
 
 pub fn rollout(rollout: Option<&RolloutView>) {

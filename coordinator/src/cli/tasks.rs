@@ -24,7 +24,7 @@ pub struct Exec {
     #[arg(long = "tag", value_name = "TAG", group = "choice")]
     tags: Vec<Name>,
     /// On this node
-    #[arg(long = "node", value_name = "NAME", group = "choice")]
+    #[arg(long = "node", value_name = "NODE", group = "choice")]
     nodes: Vec<String>,
     /// On every node
     #[arg(long, group = "choice", conflicts_with_all = ["pools", "tags", "nodes"])]
@@ -42,12 +42,13 @@ pub struct Exec {
 
 #[derive(Args)]
 pub struct Logs {
+    /// The node's name
     name: String,
     /// Only this systemd unit's
     #[arg(long, short)]
     unit: Option<Unit>,
     /// How many lines
-    #[arg(long, short = 'n', default_value_t = 100, value_parser = value_parser!(u32).range(1..=MAX_LINES.into()))]
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=MAX_LINES.into()))]
     lines: u32,
 }
 

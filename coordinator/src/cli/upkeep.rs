@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(Args)]
 pub struct Waiting {
     /// How long to wait; the work goes on afterwards [default: until it has ended]
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     /// Ask for it, and do not wait
     #[arg(long, conflicts_with = "timeout")]
@@ -26,6 +26,7 @@ pub struct Waiting {
 
 #[derive(Args)]
 pub struct OneNode {
+    /// The node's name
     name: String,
     #[command(flatten)]
     waiting: Waiting,
@@ -45,6 +46,7 @@ pub struct Replace {
 
 #[derive(Args)]
 pub struct Reboot {
+    /// The node's name
     #[arg(required_unless_present = "pool", conflicts_with = "pool")]
     name: Option<String>,
     /// Every node of this pool, one after the other; the first that fails stops the rest
@@ -150,8 +152,7 @@ pub async fn reboot(client: &Client, Reboot { name, pool, cancel, waiting }: Reb
     let request = client.request(Method::POST, &[if cancel { "cancel-reboot" } else { "reboot" }])?;
     let nodes: Vec<Subject> = client.send(request.json(&RebootRequest { node: name, pool })).await?;
     if cancel {
-        remark("No further reboot will begin.");
-        return Ok(());
+        return output::done(json, serde_json::json!([]), "No further reboot will begin.");
     }
     let (mut watch, mut views) = (Watch::new(client, &waiting), Vec::new());
     for Subject { id } in &nodes {

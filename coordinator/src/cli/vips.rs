@@ -10,11 +10,10 @@ pub async fn show(client: &Client, only: Option<String>, json: bool) -> Result<(
     let mut vips: Vec<VipView> = client.get(&["vips"]).await?;
     if let Some(name) = &only {
         vips.retain(|vip| vip.name == *name);
-        if vips.is_empty() {
-            bail!("there is no VIP {name:?}; `muster vips` lists them");
-        }
+        let [vip] = &vips[..] else { bail!("there is no VIP {name:?}; `muster vips` lists them") };
+        return output::show(json, vip, |_| print(&vips, true));
     }
-    output::show(json, &vips, |vips| print(vips, only.is_some()))
+    output::show(json, &vips, |vips| print(vips, false))
 }
 
 fn print(vips: &[VipView], in_full: bool) {

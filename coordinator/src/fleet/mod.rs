@@ -8,6 +8,7 @@ pub mod limits;
 mod parse;
 mod pattern;
 mod policy;
+mod schema;
 mod secrets;
 pub mod typed;
 pub mod vip;
@@ -29,6 +30,7 @@ pub use parse::properties;
 pub use parse::{Bundle, Invalid, Source, load};
 pub use pattern::{Pattern, Slots};
 pub use policy::{Policy, Share};
+pub use schema::schema;
 pub use secrets::TemplateSecrets;
 pub use window::Window;
 

@@ -16,19 +16,20 @@ pub struct Location {
     #[arg(long, value_name = "URL", env = "MUSTER_STORE")]
     pub store: Option<EtcdUrl>,
     /// Speak TLS to etcd, and trust the authorities in this PEM file
-    #[arg(long, value_name = "FILE", env = "MUSTER_ETCD_CA", requires = "store")]
+    #[arg(long = "etcd-ca-file", value_name = "FILE", env = "MUSTER_ETCD_CA_FILE", requires = "store")]
     pub etcd_ca: Option<PathBuf>,
     /// Show etcd the client certificate in this PEM file
-    #[arg(long, value_name = "FILE", env = "MUSTER_ETCD_CERT", requires_all = ["etcd_ca", "etcd_key"])]
+    #[arg(long = "etcd-cert-file", value_name = "FILE", env = "MUSTER_ETCD_CERT_FILE")]
+    #[arg(requires_all = ["etcd_ca", "etcd_key"])]
     pub etcd_cert: Option<PathBuf>,
     /// The key of that certificate
-    #[arg(long, value_name = "FILE", env = "MUSTER_ETCD_KEY", requires = "etcd_cert")]
+    #[arg(long = "etcd-key-file", value_name = "FILE", env = "MUSTER_ETCD_KEY_FILE", requires = "etcd_cert")]
     pub etcd_key: Option<PathBuf>,
     /// How long a silent leader keeps its place [default: 5s]
-    #[arg(long, value_name = "TIME", env = "MUSTER_ETCD_LEASE", requires = "store", value_parser = lease)]
+    #[arg(long, value_name = "DURATION", env = "MUSTER_ETCD_LEASE", requires = "store", value_parser = lease)]
     pub etcd_lease: Option<Duration>,
     /// How much of etcd's history to keep; 0s leaves compaction to somebody else [default: 5m]
-    #[arg(long, value_name = "TIME", env = "MUSTER_ETCD_HISTORY", requires = "store")]
+    #[arg(long, value_name = "DURATION", env = "MUSTER_ETCD_HISTORY", requires = "store")]
     #[arg(value_parser = humantime::parse_duration)]
     pub etcd_history: Option<Duration>,
 }
@@ -65,14 +66,14 @@ impl FromStr for EtcdUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const FORM: &str = "write etcd://HOST:PORT,HOST:PORT/PREFIX; --etcd-ca turns TLS on";
+        const FORM: &str = "write etcd://HOST:PORT,HOST:PORT/PREFIX; --etcd-ca-file turns TLS on";
         let (_, rest) =
             text.trim().split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("etcd")).ok_or(FORM)?;
         if rest.contains("://") {
             return Err(FORM.to_owned());
         }
         if rest.contains('@') {
-            return Err("Muster does not log in to etcd; --etcd-cert gives it a client certificate".to_owned());
+            return Err("Muster does not log in to etcd; --etcd-cert-file gives it a certificate".to_owned());
         }
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let endpoint = |host: &str| {

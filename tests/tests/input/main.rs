@@ -1,4 +1,6 @@
-//! What people save and paste, all the way from the operator's files to a node's.
+//! What people save and paste, all the way from the operator's files to a node's; and the journal.
+
+mod journal;
 
 use std::fs;
 use std::process::Command;

@@ -4,6 +4,7 @@
 mod adoption;
 mod apply;
 mod checks;
+mod command_line;
 mod demo;
 mod exporting;
 mod exports;
@@ -13,6 +14,7 @@ mod harness;
 mod link;
 mod protocol;
 mod rollouts;
+mod schema;
 mod secrets;
 mod self_rescue;
 mod simulated_fleet;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use muster_shared::names::{Domain, Name};
 use reqwest::Url;
 
-use super::pools;
+use super::machines;
 use super::reader::{Item, Table};
 use super::sources::Sources;
 use crate::fleet::cloud::{Account, Cloud, CloudPool, Shape};
@@ -28,7 +28,7 @@ const OWN_KEYS: [(&str, &[Cloud]); 9] = [
     ("domain", &[Cloud::Ibm]),
     ("local_disk", &[Cloud::Ibm]),
     ("hourly", &[Cloud::Ibm]),
-    ("port_speed", &[Cloud::Ibm]),
+    ("port_speed_mbps", &[Cloud::Ibm]),
 ];
 
 pub struct Provider {
@@ -148,7 +148,7 @@ pub fn pool(table: &Table<'_>, provider: &Provider, context: &Context<'_>, sourc
         } else if table.get("ssh_keys").is_none() {
             item.reject("Muster cannot log in to a machine that has no key", "add the key to `ssh_keys`");
         }
-        let mut access = pools::access(&item.table()?, sources);
+        let mut access = machines::access(&item.table()?, sources);
         access.join_address = access.join_address.or(provider.account.as_ref()?.join_address.clone());
         Some(access)
     });
@@ -197,7 +197,7 @@ fn shape(table: &Table<'_>, cloud: Cloud, context: &Context<'_>, sources: &mut S
         Cloud::Ibm => ("", "\"DEBIAN_LATEST\""),
     };
     let image = table.require("image", example_image).and_then(|item| word(&item));
-    let mut shape = Shape { group: table.read("group", word), ..Shape::default() };
+    let mut shape = Shape { group: table.read("placement_group", word), ..Shape::default() };
     if cloud == Cloud::Cloudscale {
         let keys = table.require("ssh_keys", "[\"keys/ops.pub\"]").map(|item| item.list()).unwrap_or_default();
         shape.ssh_keys = keys.iter().filter_map(|item| public_key(item, sources)).collect();
@@ -210,7 +210,7 @@ fn shape(table: &Table<'_>, cloud: Cloud, context: &Context<'_>, sources: &mut S
         shape.memory_mb = table.require("memory_mb", "4096").and_then(|item| item.number(1024..=4 << 20));
         shape.local_disk = table.read("local_disk", Item::flag).unwrap_or(false);
         shape.hourly = table.read("hourly", Item::flag).unwrap_or(true);
-        shape.port_speed = table.read("port_speed", |item| item.number(10..=100_000));
+        shape.port_speed = table.read("port_speed_mbps", |item| item.number(10..=100_000));
         shape.domain = match (table.get("domain"), context.domain) {
             (None, Some(domain)) => Some(domain.to_ascii_lowercase()),
             _ => Some(table.require("domain", "\"example.net\"")?.parse_lowercase::<Domain>()?.to_string()),
@@ -224,7 +224,7 @@ fn shape(table: &Table<'_>, cloud: Cloud, context: &Context<'_>, sources: &mut S
 
 /// Where the kind of provider is in doubt, the keys that some kind has are no further errors.
 pub fn overlook_pool(table: &Table<'_>) {
-    let common = ["zone", "zones", "image", "group", "ssh_keys", "user_data", "ssh"];
+    let common = ["zone", "zones", "image", "placement_group", "ssh_keys", "user_data", "ssh"];
     common.into_iter().chain(OWN_KEYS.map(|(key, _)| key)).for_each(|key| _ = table.get(key));
 }
 

@@ -7,14 +7,15 @@ use muster_shared::desired::FileSpec;
 use muster_shared::exports::{ExportSource, ExportSpec, Record};
 use muster_shared::names::{Hostname, NodePath};
 
-use super::entries::{command, file_settings};
+use super::files::file_settings;
 use super::reader::{Item, Table};
 use super::selector::Selectable;
+use super::values::command;
 use crate::fleet::{Collect, ExportFilter};
 
 fn checked(item: &Item<'_>, kind: &str, name: &str, value: &str) -> Option<()> {
     let record = Record { kind: kind.to_owned(), name: name.to_owned(), value: value.to_owned() };
-    record.check().map_or_else(|why| item.fail(why, ""), Some)
+    item.accept(record.check())
 }
 
 fn kind(item: &Item<'_>) -> Option<String> {
@@ -47,7 +48,7 @@ pub fn export(table: &Table<'_>) -> Option<ExportSpec> {
 }
 
 pub fn collects(root: &Table<'_>, selectable: &Selectable<'_>) -> Vec<Collect> {
-    super::host::tables(root, "collect").filter_map(|table| collect(&table, selectable)).collect()
+    root.tables("collect").filter_map(|table| collect(&table, selectable)).collect()
 }
 
 fn collect(table: &Table<'_>, selectable: &Selectable<'_>) -> Option<Collect> {
@@ -63,7 +64,7 @@ fn collect(table: &Table<'_>, selectable: &Selectable<'_>) -> Option<Collect> {
     let directory = match item.text()?.trim_end_matches('/') {
         "" => return item.fail("records cannot be collected here", "give them a directory of their own"),
         long if long.len() > 3000 => return item.fail("this path leaves no room for the files' names", ""),
-        directory => directory.parse::<NodePath>().map_or_else(|error| item.fail(error, ""), Some)?,
+        directory => item.accept(directory.parse::<NodePath>())?,
     };
     let like: FileSpec = settings(directory);
     Some(Collect { select, from, like, suffix: suffix.unwrap_or_default().to_owned() })

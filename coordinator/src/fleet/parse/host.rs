@@ -11,11 +11,11 @@ use muster_shared::desired::{PackageState, PackagesSpec, Resource, ResourceKey, 
 use muster_shared::names::Name;
 use toml::de::DeValue;
 
-use super::entries::unit;
 use super::reader::{Item, Table};
 use super::selector::{Reach, Selectable};
+use super::values::unit;
 use crate::fleet::host::{Host, merge};
-use crate::fleet::limits::{MAX_LISTED, MAX_SETTINGS};
+use crate::fleet::limits::MAX_SETTINGS;
 use crate::fleet::vip::Vip;
 use crate::fleet::{Entry, Selector};
 
@@ -24,7 +24,7 @@ pub fn host(root: &Table<'_>, selectable: &Selectable<'_>, vips: &BTreeMap<Name,
     let mut by_key: BTreeMap<ResourceKey, Vec<(Rc<Reach>, usize)>> = BTreeMap::new();
     type Parser = fn(&Table<'_>) -> Option<Vec<Resource>>;
     for (key, parse) in [("packages", packages as Parser), ("services", services), ("sysctls", sysctls)] {
-        for table in tables(root, key) {
+        for table in root.tables(key) {
             let select = selectable.selector(&table);
             let reach = Rc::new(selectable.reach(&select));
             for resource in parse(&table).unwrap_or_default() {
@@ -46,7 +46,7 @@ pub fn host(root: &Table<'_>, selectable: &Selectable<'_>, vips: &BTreeMap<Name,
             }
         }
     }
-    host.firewall = tables(root, "firewall").filter_map(|table| firewall::rule(&table, selectable)).collect();
+    host.firewall = root.tables("firewall").filter_map(|table| firewall::rule(&table, selectable)).collect();
     host
 }
 
@@ -71,19 +71,6 @@ fn other_master(
         }
     };
     Some(format!("Muster itself starts and stops keepalived on these nodes, for {cause}"))
-}
-
-pub fn tables<'a>(root: &Table<'a>, key: &'static str) -> impl Iterator<Item = Table<'a>> {
-    let items = root.get(key).filter(|item| !item.list().is_empty()).map(|item| several(&item));
-    items.into_iter().flatten().filter_map(|item| item.table())
-}
-
-/// The elements of a list that must have some, and not too many.
-fn several<'a>(item: &Item<'a>) -> Vec<Item<'a>> {
-    Some(item.list())
-        .filter(|items| (1..=MAX_LISTED).contains(&items.len()))
-        .or_else(|| item.fail(format!("`{}` must list from 1 to {MAX_LISTED} things", item.key()), ""))
-        .unwrap_or_default()
 }
 
 fn is_word(text: &str, punctuation: &str) -> bool {
@@ -114,7 +101,7 @@ fn packages(table: &Table<'_>) -> Option<Vec<Resource>> {
         Some(Resource::Packages(PackagesSpec { packages: [(name.to_owned(), state)].into() }))
     };
     let mut all = Resource::Packages(PackagesSpec::default());
-    for item in several(&table.exactly_one(&["name", "names"])?) {
+    for item in table.exactly_one(&["name", "names"])?.several() {
         if let Some(Err(clash)) = package(&item).map(|one| merge(&mut all, &one)) {
             item.reject(clash, "");
         }
@@ -149,7 +136,7 @@ fn services(table: &Table<'_>) -> Option<Vec<Resource>> {
         }
         unit => Some(Resource::Service(ServiceSpec { unit, running, enabled })),
     };
-    Some(several(&table.exactly_one(&["name", "names"])?).iter().filter_map(service).collect())
+    Some(table.exactly_one(&["name", "names"])?.several().iter().filter_map(service).collect())
 }
 
 fn sysctls(table: &Table<'_>) -> Option<Vec<Resource>> {
@@ -189,7 +176,7 @@ fn sysctl(place: &Item<'_>, name: &str, value: &Item<'_>) -> Option<Resource> {
         DeValue::Boolean(flag) => Some(u8::from(*flag).to_string()),
         _ => Some(item.text()?.to_owned()),
     };
-    let words = several(value).iter().map(word).collect::<Option<Vec<_>>>()?.join(" ");
+    let words = value.several().iter().map(word).collect::<Option<Vec<_>>>()?.join(" ");
     if words.len() > 4000 || words.contains(|c: char| c.is_control() && c != '\t') {
         return value.fail("a sysctl's value is one line of at most 4000 bytes", "");
     }

@@ -16,7 +16,7 @@ impl Sources {
         let name = scan::tidy(item.text()?);
         if !self.templates.contains_key(&name) {
             let source = self.text(item, MAX_TEMPLATE)?;
-            self.keep(&name, source).map_or_else(|why| item.fail(why, ""), Some)?;
+            item.accept(self.keep(&name, source))?;
             let mut unread = vec![name.clone()];
             while let Some(next) = unread.pop() {
                 if let Err((why, help)) = self.follow(&next, &mut unread) {

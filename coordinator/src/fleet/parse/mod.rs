@@ -1,11 +1,14 @@
 //! From a fleet file and the files that it names to a [`Bundle`], or to a list of what is wrong.
 
+mod checks;
 mod cloud;
 mod entries;
 mod exports;
+mod files;
 mod findings;
 mod host;
 mod includes;
+mod machines;
 mod pools;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
@@ -16,6 +19,7 @@ mod services;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod values;
 #[cfg(test)]
 mod variants;
 mod vips;
@@ -27,18 +31,18 @@ use std::time::Duration;
 
 use muster_shared::blob::{Blob, Hash};
 use muster_shared::names::Hostname;
-use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::limits::{MAX_FLEET_FILE, MAX_NESTING, MAX_OF_A_NODE};
-use super::{Fleet, NodeSettings, Policy, Vars, typed};
+use super::limits::{MAX_FLEET_FILE, MAX_OF_A_NODE};
+use super::{Fleet, NodeSettings, Policy, typed};
 use findings::Findings;
 use reader::{Item, Table};
 pub use sources::Source;
 use sources::Sources;
+use values::{tags, vars};
 
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 
 /// All that the coordinator needs to be given.
 pub struct Bundle {
@@ -156,7 +160,7 @@ fn nodes(root: &Table<'_>) -> BTreeMap<Hostname, NodeSettings> {
     let mut nodes = BTreeMap::new();
     for item in root.named("nodes") {
         let Some(table) = item.table() else { continue };
-        let settings = NodeSettings { tags: pools::tags(&table), vars: vars(&table) };
+        let settings = NodeSettings { tags: tags(&table), vars: vars(&table) };
         match item.key().to_ascii_lowercase().parse() {
             Ok(name) if nodes.contains_key(&name) => item.reject(format!("node {name} is listed twice"), ""),
             Ok(name) => drop(nodes.insert(name, settings)),
@@ -164,30 +168,4 @@ fn nodes(root: &Table<'_>) -> BTreeMap<Hostname, NodeSettings> {
         }
     }
     nodes
-}
-
-fn vars(table: &Table<'_>) -> Vars {
-    variables(&table.named("vars"), 0)
-}
-
-fn variables(items: &[Item<'_>], depth: usize) -> Vars {
-    items.iter().filter_map(|item| Some((item.key().to_owned(), variable(item, depth)?))).collect()
-}
-
-fn variable(item: &Item<'_>, depth: usize) -> Option<Value> {
-    if depth == MAX_NESTING {
-        return item.fail(format!("variables can be nested {MAX_NESTING} deep at most"), "");
-    }
-    Some(match item.raw() {
-        DeValue::String(text) => text.as_ref().into(),
-        DeValue::Integer(_) => item.number(i64::MIN..=i64::MAX)?.into(),
-        DeValue::Float(float) => match float.as_str().parse::<f64>() {
-            Ok(number) if number.is_finite() => number.into(),
-            _ => return item.fail("a variable must be a finite number", "put it in double quotes"),
-        },
-        DeValue::Boolean(flag) => (*flag).into(),
-        DeValue::Datetime(moment) => moment.to_string().into(),
-        DeValue::Array(_) => item.list().iter().filter_map(|item| variable(item, depth + 1)).collect(),
-        DeValue::Table(_) => variables(&item.named(), depth + 1).into(),
-    })
 }

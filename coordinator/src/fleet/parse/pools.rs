@@ -1,17 +1,17 @@
 //! `[providers.NAME]` and `[pools.NAME]`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
-use muster_shared::names::{Account, Endpoint, Hostname, Name};
+use muster_shared::names::{Hostname, Name};
 
+use super::machines::{access, machine};
 use super::reader::{Item, Table};
 use super::sources::Sources;
-use super::{cloud, rollout, vars};
+use super::values::{tags, vars};
+use super::{cloud, rollout};
 use crate::fleet::cloud::{Cloud, CloudPool};
 use crate::fleet::limits::{MAX_MACHINES, MAX_POOLS};
-use crate::fleet::{Access, Machine, MachineId, Pattern, Policy, Pool, Rack, Slots};
-use crate::providers::ssh::Jump;
+use crate::fleet::{Access, MachineId, Pattern, Policy, Pool, Rack, Slots};
 
 enum Provider {
     /// What its machines have in common. Each fills in its own address.
@@ -44,7 +44,7 @@ pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeM
     let providers: BTreeMap<_, _> = providers
         .iter()
         .filter_map(|item| {
-            let name = name(item)?;
+            let name = item.name()?;
             let provider = provider(item, &name, sources).unwrap_or(Provider::Invalid);
             Some((name, provider))
         })
@@ -58,7 +58,7 @@ pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeM
     let mut taken = Taken::default();
     let mut pools = BTreeMap::new();
     for item in &items {
-        let (Some(name), Some(table)) = (name(item), item.table()) else { continue };
+        let (Some(name), Some(table)) = (item.name(), item.table()) else { continue };
         let control_plane = table.read("control_plane", Item::flag).unwrap_or(false);
         let (rack, cloud) = match provider_of(&table, &providers) {
             Some((provider, Provider::Static(common))) => (rack(&table, &name, provider, common, &mut taken), None),
@@ -74,10 +74,7 @@ pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeM
             None => (None, None),
         };
         let hostname = match table.get("hostname") {
-            Some(item) => item
-                .text()
-                .and_then(|text| Pattern::new(text).map_or_else(|error| item.fail(error, ""), Some))
-                .map(|pattern| (item, pattern)),
+            Some(item) => item.text().and_then(|text| item.accept(Pattern::new(text))).map(|pattern| (item, pattern)),
             None => cloud.as_ref().map(|_| (item.clone(), Pattern::fallback())),
         };
         let hostname = hostname
@@ -113,14 +110,6 @@ pub fn pools(root: &Table<'_>, policy: &Policy, sources: &mut Sources) -> BTreeM
     pools
 }
 
-fn name(item: &Item<'_>) -> Option<Name> {
-    item.key().parse().map_or_else(|error| item.fail(error, ""), Some)
-}
-
-pub fn tags(table: &Table<'_>) -> BTreeSet<Name> {
-    table.get("tags").map(|item| item.set(Item::parse)).unwrap_or_default()
-}
-
 fn provider(item: &Item<'_>, name: &Name, sources: &mut Sources) -> Option<Provider> {
     let table = item.table()?;
     let kinds = [
@@ -136,37 +125,6 @@ fn provider(item: &Item<'_>, name: &Name, sources: &mut Sources) -> Option<Provi
             cloud::overlook_provider(&table);
             Provider::Invalid
         }
-    })
-}
-
-/// How to log in, with no address yet.
-pub fn access(table: &Table<'_>, sources: &mut Sources) -> Access {
-    let bootstrap_key = table.require("bootstrap_key", "\"path/to/private-key\"");
-    Access {
-        host: String::new(),
-        port: table.read("port", |item| item.number(1..=u16::MAX)).unwrap_or(22),
-        user: table.read("user", user).unwrap_or_else(|| "root".to_owned()),
-        host_key: None,
-        jump: table.read("ssh_jump", |item| item.parse::<Jump>().and(item.text()).map(str::to_owned)),
-        jump_host_key: table.read("ssh_jump_host_key", host_key),
-        bootstrap_key: bootstrap_key.and_then(|item| sources.private_key(&item)),
-        authorized_keys_path: table.read("authorized_keys_path", |item| item.text().map(str::to_owned)),
-        join_address: table.read("join_address", Item::parse),
-    }
-}
-
-fn user(item: &Item<'_>) -> Option<String> {
-    item.parse::<Account>().map(|user| user.to_string())
-}
-
-fn host_key(item: &Item<'_>) -> Option<String> {
-    let words: Vec<_> = item.text()?.split_whitespace().collect();
-    let made_of = |word: &str, extra: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
-    // A line of known_hosts has a name before the key, and a .pub file has a comment after it.
-    let key =
-        words.windows(2).find(|pair| pair[1].starts_with("AAAA") && made_of(pair[0], "-@.") && made_of(pair[1], "+/="));
-    key.map(|pair| pair.join(" ")).or_else(|| {
-        item.fail("this is not a host key", "paste the line in the machine's /etc/ssh/ssh_host_ed25519_key.pub")
     })
 }
 
@@ -208,31 +166,6 @@ fn rack(table: &Table<'_>, pool: &Name, provider: &Name, common: &Access, taken:
     Some(Rack { provider: provider.clone(), size: size.unwrap_or(machines.len()), machines, index: Default::default() })
 }
 
-fn machine(item: &Item<'_>, common: &Access) -> Option<Machine> {
-    let mut machine = Machine { access: common.clone(), zone: None, tags: BTreeSet::new() };
-    let address = if item.raw().is_table() {
-        let table = item.table()?;
-        machine.access.port = table.read("port", |item| item.number(1..=u16::MAX)).unwrap_or(common.port);
-        machine.access.user = table.read("user", user).unwrap_or_else(|| common.user.clone());
-        machine.access.host_key = table.read("host_key", host_key);
-        machine.zone = table.read("zone", Item::parse);
-        machine.tags = tags(&table);
-        table.require("address", "\"192.0.2.11\"")?
-    } else {
-        item.clone()
-    };
-    let typed = address.text()?.to_ascii_lowercase();
-    machine.access.host = match typed.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(ip) => ip.to_string(),
-        Err(_) if format!("{typed}:22").parse::<Endpoint>().is_ok() && typed.contains(char::is_alphabetic) => typed,
-        Err(_) => {
-            let help = "write \"192.0.2.11\", or { address = \"192.0.2.11\", port = 2222, user = \"ops\" }";
-            return address.fail(format!("{typed:?} is not an IP address or a DNS name"), help);
-        }
-    };
-    Some(machine)
-}
-
 fn pattern(
     item: &Item<'_>,
     pattern: Pattern,
@@ -254,7 +187,7 @@ fn pattern(
                 .fail("not every machine of this pool has a zone", "give each { address = \"...\", zone = \"a\" }");
         }
         let slots = Slots { pool: pool.as_str(), zone: zone.map_or("", Name::as_str), index: 1, serial: 1 };
-        let first = pattern.expand(slots).map_or_else(|error| item.fail(error, ""), Some)?;
+        let first = item.accept(pattern.expand(slots))?;
         if pattern.expand(Slots { index: 99_999, serial: 99_999, ..slots }).is_err() {
             return item.fail("this leaves no room for larger numbers in the 63 characters of a hostname", "");
         }

@@ -53,7 +53,7 @@ pub fn clouds_yaml(text: &str) -> Result<String, String> {
 }
 
 /// Beside [`FILES`], and with no way to any other file.
-pub(super) fn read(bytes: &[u8]) -> Result<Bundle, Invalid> {
+pub fn read(bytes: &[u8]) -> Result<Bundle, Invalid> {
     let text = typed::decode(bytes).map_err(|why| Invalid(format!("error: {why}")))?;
     let base = DIRECTORY.with(|directory| directory.path().to_owned());
     let own = base.join("own.j2");

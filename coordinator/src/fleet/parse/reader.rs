@@ -7,11 +7,12 @@ use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
 use std::time::Duration;
 
+use muster_shared::names::Name;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::findings::Findings;
-use crate::fleet::limits::MAX_DURATION;
+use crate::fleet::limits::{MAX_DURATION, MAX_LISTED};
 
 /// A value in the file.
 #[derive(Clone)]
@@ -44,6 +45,11 @@ impl<'a> Item<'a> {
         self.fail::<()>(message, help);
     }
 
+    /// Notes the error of a check that was made elsewhere.
+    pub fn accept<T>(&self, checked: Result<T, impl Display>) -> Option<T> {
+        checked.map_or_else(|error| self.fail(error, ""), Some)
+    }
+
     pub fn warn(&self, message: impl Display, help: impl Display) {
         self.findings.warning(self.span.clone(), message, help);
     }
@@ -71,12 +77,12 @@ impl<'a> Item<'a> {
     }
 
     pub fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
-        self.text()?.parse().map_or_else(|error| self.fail(error, ""), Some)
+        self.accept(self.text()?.parse::<T>())
     }
 
     /// For text in which letter case means nothing.
     pub fn parse_lowercase<T: FromStr<Err: Display>>(&self) -> Option<T> {
-        self.text()?.to_ascii_lowercase().parse().map_or_else(|error| self.fail(error, ""), Some)
+        self.accept(self.text()?.to_ascii_lowercase().parse::<T>())
     }
 
     pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
@@ -100,6 +106,10 @@ impl<'a> Item<'a> {
         number
             .filter(|number| range.contains(number))
             .or_else(|| self.fail(format!("`{}` must be from {} to {}", self.key, range.start(), range.end()), ""))
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.number(1..=u16::MAX)
     }
 
     pub fn duration(&self, least: Duration) -> Option<Duration> {
@@ -126,6 +136,14 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// The elements of a list that must have some, and not too many.
+    pub fn several(&self) -> Vec<Item<'a>> {
+        Some(self.list())
+            .filter(|items| (1..=MAX_LISTED).contains(&items.len()))
+            .or_else(|| self.fail(format!("`{}` must list from 1 to {MAX_LISTED} things", self.key), ""))
+            .unwrap_or_default()
+    }
+
     pub fn set<T: Ord>(&self, each: impl Fn(&Item<'a>) -> Option<T>) -> BTreeSet<T> {
         self.list().iter().filter_map(each).collect()
     }
@@ -146,6 +164,11 @@ impl<'a> Item<'a> {
 
     pub fn key(&self) -> &'a str {
         self.key
+    }
+
+    /// The name that the user gave this table.
+    pub fn name(&self) -> Option<Name> {
+        self.accept(self.key.parse::<Name>())
     }
 }
 
@@ -183,6 +206,12 @@ impl<'a> Table<'a> {
 
     pub fn list(&self, key: &'static str) -> Vec<Item<'a>> {
         self.get(key).map(|item| item.list()).unwrap_or_default()
+    }
+
+    /// The entries under a key such as `firewall`.
+    pub fn tables(&self, key: &'static str) -> impl Iterator<Item = Table<'a>> + use<'a> {
+        let items = self.get(key).filter(|item| !item.list().is_empty()).map(|item| item.several());
+        items.into_iter().flatten().filter_map(|item| item.table())
     }
 
     pub fn item(&self) -> &Item<'a> {

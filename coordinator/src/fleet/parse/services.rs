@@ -7,16 +7,16 @@ use muster_shared::names::{Domain, Name, NodePath};
 
 use super::reader::{Item, Table};
 use super::selector::Selectable;
-use super::vips::network;
+use super::values::network;
 use crate::fleet::vip::{BackendCheck, Service, Verify};
 
 pub fn services(vip: &Table<'_>, pool: &Name, selectable: &Selectable<'_>) -> BTreeMap<Name, Service> {
     let mut ports = BTreeMap::new();
     let parse = |item: &Item<'_>| {
-        let name: Name = item.key().parse().map_or_else(|error| item.fail(error, ""), Some)?;
+        let name = item.name()?;
         let table = item.table()?;
         let front = table.require("port", "443").and_then(|item| {
-            let port = port(&item)?;
+            let port = item.port()?;
             if let Some(other) = ports.insert(port, name.clone()) {
                 item.reject(format!("service {other} of this VIP has port {port} too"), "");
             }
@@ -27,15 +27,11 @@ pub fn services(vip: &Table<'_>, pool: &Name, selectable: &Selectable<'_>) -> BT
     vip.named("services").iter().filter_map(parse).collect()
 }
 
-fn port(item: &Item<'_>) -> Option<u16> {
-    item.number(1..=u16::MAX)
-}
-
 fn service(table: &Table<'_>, front: Option<u16>, pool: &Name, selectable: &Selectable<'_>) -> Option<Service> {
     const EXAMPLE: &str = "{ pools = [\"web\"], port = 8443 }";
     let backends = table.require("backends", EXAMPLE).and_then(|item| {
         let table = item.table()?;
-        let (select, port) = (selectable.selector(&table), table.read("port", port).or(front)?);
+        let (select, port) = (selectable.selector(&table), table.read("port", Item::port).or(front)?);
         if select.is_everything() {
             return item.fail("this does not say which nodes the backends are", format!("write backends = {EXAMPLE}"));
         }
@@ -113,7 +109,7 @@ fn check(table: Option<&Table<'_>>) -> BackendCheck {
         _ => item.fail("this is not the path of a URL", "write it like \"/healthz?ready\", with %20 for a space"),
     });
     BackendCheck {
-        port: get("port").and_then(|item| port(&item)),
+        port: get("port").and_then(|item| item.port()),
         path,
         status,
         host: get("host").and_then(|item| item.parse_lowercase::<Domain>()).map(|host| host.to_string()),

@@ -97,19 +97,6 @@ fn every_mistake_is_found_in_one_go() {
 }
 
 #[test]
-fn a_fleet_file_is_the_same_however_it_was_saved() {
-    let clean = "name = 'prod'\n[vars]\nsite = 'Zürich'\n[[files]]\npath = '/a'\ncontent = '''\none\ntwo\n'''\n";
-    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-    let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let saved = [utf16(&marked, u16::to_le_bytes), utf16(&marked, u16::to_be_bytes), marked.into_bytes()];
-    for bytes in saved {
-        assert_eq!(load_bytes(&bytes).unwrap().fleet, load_bytes(clean.as_bytes()).unwrap().fleet);
-    }
-    assert!(load_bytes(&utf16(clean, u16::to_le_bytes)).err().unwrap().contains("UTF-16 with no byte-order mark"));
-    assert!(load_bytes(b"name = 'prod'\n# Z\xfcrich").err().unwrap().contains("line 2 is not UTF-8"));
-}
-
-#[test]
 fn a_directory_becomes_its_files_byte_for_byte() {
     let fleet = load_text("[[files]]\npath = '/srv/'\nsource = 'tree'").unwrap().fleet;
     let files = fleet.entries.iter().map(|entry| match &entry.resource {

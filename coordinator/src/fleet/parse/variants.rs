@@ -96,6 +96,8 @@ fn what_is_ambiguous_or_only_looks_right_is_named() {
     }
     let latin1: Vec<_> = CLEAN.chars().map(|c| c as u8).collect();
     assert!(read(&latin1).err().unwrap().to_string().contains("line 12 is not UTF-8; save the file as UTF-8"));
+    let unmarked: Vec<_> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(read(&unmarked).err().unwrap().to_string().contains("UTF-16 with no byte-order mark"));
 }
 
 #[test]

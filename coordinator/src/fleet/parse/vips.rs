@@ -8,11 +8,11 @@ use ipnet::IpNet;
 use muster_shared::desired::Resource;
 use muster_shared::names::Name;
 
-use super::entries::command;
 use super::reader::{Item, Table};
 use super::selector::Selectable;
 use super::services::services;
 use super::sources::Sources;
+use super::values::{command, network};
 use crate::fleet::cloud::Cloud;
 use crate::fleet::limits::{MAX_VIP_ADDRESSES, MAX_VIPS};
 use crate::fleet::vip::{Password, Vip, VipKind};
@@ -43,7 +43,7 @@ pub fn vips(
         taken.addresses.extend(own.map(|ip| (ip, format!("the own address of a machine in pool {name}"))));
     }
     let parse = |item: &Item<'_>| {
-        let name: Name = item.key().parse().map_or_else(|error| item.fail(error, ""), Some)?;
+        let name = item.name()?;
         Some((name.clone(), vip(&item.table()?, &name, selectable, entries, sources, &mut taken)?))
     };
     items.iter().filter_map(parse).collect()
@@ -178,15 +178,6 @@ fn addresses(table: &Table<'_>, name: &Name, kind: &VipKind, taken: &mut Taken) 
         }
     };
     listed.iter().filter_map(address).collect()
-}
-
-/// An address, with or without the length of its prefix.
-pub fn network(item: &Item<'_>) -> Option<IpNet> {
-    let text = item.text()?;
-    let parsed = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-    parsed.or_else(|| {
-        item.fail(format!("{text:?} is not an IP address"), "write it like \"192.0.2.100/24\" or \"2001:db8::100/64\"")
-    })
 }
 
 fn interface(item: &Item<'_>) -> Option<String> {

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::super::reader::{Item, Table};
 use super::super::selector::Selectable;
-use super::{is_word, several};
+use super::is_word;
 use crate::fleet::host::{Rule, Source, Verdict};
 
 const WITH_PORTS: [(&str, u8); 3] = [("tcp", 6), ("udp", 17), ("sctp", 132)];
@@ -15,7 +15,7 @@ const WITHOUT_PORTS: [(&str, u8); 2] = [("gre", 47), ("esp", 50)];
 
 pub fn rule(table: &Table<'_>, selectable: &Selectable<'_>) -> Option<Rule> {
     let select = selectable.selector(table);
-    let given = |key| table.get(key).map(|item| several(&item)).unwrap_or_default();
+    let given = |key| table.get(key).map(|item| item.several()).unwrap_or_default();
     let [port, ports, protocols, from] = ["port", "ports", "protocol", "from"].map(given);
     let (action, interface) = (table.get("action"), table.get("interface"));
     let has_ports = table.get("port").or(table.get("ports")).is_some();
@@ -54,7 +54,7 @@ fn protocol(item: &Item<'_>, has_ports: bool) -> Option<String> {
 }
 
 fn range(item: &Item<'_>) -> Option<(u16, u16)> {
-    let Some(text) = item.raw().as_str() else { return item.number(1..=u16::MAX).map(|port| (port, port)) };
+    let Some(text) = item.raw().as_str() else { return item.port().map(|port| (port, port)) };
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first @ 1..), Ok(last)) if first <= last => Some((first, last)),
@@ -64,7 +64,7 @@ fn range(item: &Item<'_>) -> Option<(u16, u16)> {
 
 fn sources(item: &Item<'_>, selectable: &Selectable<'_>) -> Option<Vec<Source>> {
     if item.raw().is_table() {
-        let pools = several(&item.table()?.require("pools", "[\"lb\"]")?);
+        let pools = item.table()?.require("pools", "[\"lb\"]")?.several();
         return Some(pools.iter().filter_map(|item| selectable.pool(item)).map(Source::Pool).collect());
     }
     let text = item.text()?;
