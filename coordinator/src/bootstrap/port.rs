@@ -11,6 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::digest::digest;
 use super::limits::Limits;
 use crate::store::blobs::Blobs;
 use crate::world::World;
@@ -89,7 +90,7 @@ impl Port {
     async fn find(&self, path: &str) -> Result<Option<Blob>> {
         let Some(wanted) = path.strip_prefix("/agent/").filter(|wanted| wanted.len() == 64) else { return Ok(None) };
         for blob in (self.agents)().await? {
-            if super::digest(&self.blobs, blob.hash).await.is_ok_and(|digest| digest.to_string() == wanted) {
+            if digest(&self.blobs, blob.hash).await.is_ok_and(|digest| digest.to_string() == wanted) {
                 return Ok(Some(blob));
             }
         }

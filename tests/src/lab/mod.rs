@@ -18,7 +18,7 @@ use nix::sched::{CloneFlags, setns};
 pub use client::{Client, Pace, Tally};
 pub use host::Host;
 pub use masters::{Masters, Reign};
-pub use probe::{Outage, Probe};
+pub use probe::{Attempts, Probe};
 pub use registry::{MAX_HOSTS, remove_leftovers};
 
 use crate::build::Build;

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// Shorter than the second after which TCP would try again and hide a lost packet. The hosts' kernel answers within
@@ -13,15 +13,13 @@ const TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Probe {
     running: Sender<()>,
-    client: JoinHandle<Outage>,
+    client: JoinHandle<Attempts>,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
-pub struct Outage {
+pub struct Attempts {
     pub answered: u32,
     pub failed: u32,
-    /// The longest run of failures.
-    pub longest: Duration,
 }
 
 impl Probe {
@@ -29,25 +27,22 @@ impl Probe {
         let (running, stopped) = channel();
         let client = std::thread::spawn(move || {
             super::enter(&network);
-            let (mut outage, mut down_since) = (Outage::default(), None);
+            let mut attempts = Attempts::default();
             loop {
-                let start = Instant::now();
                 if TcpStream::connect_timeout(&address, TIMEOUT).is_ok() {
-                    outage.answered += 1;
-                    down_since = None;
+                    attempts.answered += 1;
                 } else {
-                    outage.failed += 1;
-                    outage.longest = outage.longest.max(down_since.get_or_insert(start).elapsed());
+                    attempts.failed += 1;
                 }
                 if stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Disconnected) {
-                    return outage;
+                    return attempts;
                 }
             }
         });
         Self { running, client }
     }
 
-    pub fn stop(self) -> Outage {
+    pub fn stop(self) -> Attempts {
         drop(self.running);
         self.client.join().unwrap()
     }

@@ -112,8 +112,8 @@ fn bare_machines_become_a_fleet_that_keeps_its_vip_and_upgrades_itself() {
     wait_until_all_run(&coordinator, "second");
     assert_eq!(agent_started(master), untouched);
 
-    let outage = client.stop();
-    assert!(outage.answered > 0 && outage.failed == 0, "{outage:?}");
+    let attempts = client.stop();
+    assert!(attempts.answered > 0 && attempts.failed == 0, "{attempts:?}");
     assert_eq!((services(), elected(&lab, &coordinator)), (before, [master, backup]));
 
     // With the coordinator down, a host reboots. It comes back as it was, enforces its files and takes the VIP.

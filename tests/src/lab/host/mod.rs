@@ -1,17 +1,15 @@
-//! One host of a lab.
+//! One host of a lab: its commands, its files and its cable.
 
-use std::fs::{self, File};
-use std::os::unix::fs::DirBuilderExt;
+mod cgroup;
+mod power;
+
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
-use super::{generate_key, registry};
+use super::registry;
 use crate::command::{Ran, run, run_with_input};
-use crate::process::{living, read_log, show_log};
-use crate::wait::{PATIENCE, poll, wait_for};
+use crate::process::{read_log, show_log};
 
 /// It begins as `unnamed-N`, with keepalived and HAProxy installed but not enabled.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -180,103 +178,12 @@ impl Host {
         assert!(ran.succeeded() || self.init().is_none(), "expected success of {ran}");
     }
 
-    /// An orderly reboot. Returns when it is up again.
-    pub fn reboot(&self) {
-        let before = self.init();
-        // The reboot may kill the command that asked for it.
-        let _ = self.run("systemctl reboot");
-        wait_for(&format!("host {} to go down", self.number), || self.init() != before);
-        self.wait_until_up();
-    }
-
-    /// SIGKILL of every process at once. What they wrote stays, synced or not.
-    pub fn power_off(&self) {
-        wait_for(&format!("host {} to lose power", self.number), || {
-            if let Some(init) = self.init() {
-                let _ = kill(init, Signal::SIGKILL);
-            }
-            !self.file("powered").exists()
-        });
-    }
-
-    /// Starts a host that is off. Returns when it is up.
-    pub fn boot(&self) {
-        self.power_on();
-        self.wait_until_up();
-    }
-
-    /// [`Self::power_off`], then [`Self::boot`].
-    pub fn lose_power(&self) {
-        self.power_off();
-        self.boot();
-    }
-
-    pub(super) fn power_on(&self) {
-        File::create_new(self.file("powered")).expect("the host is already on");
-        let log = File::options().create(true).append(true).open(self.file("log")).unwrap();
-        let mut power = Command::new("setsid");
-        power.args(["--fork", "sh", "-c", include_str!("power.sh"), "power", &self.lab, &self.number.to_string()]);
-        power.current_dir(self.directory()).env_remove("NOTIFY_SOCKET");
-        assert!(power.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).status().unwrap().success());
-    }
-
-    pub(super) fn wait_until_up(&self) {
-        wait_for(&format!("host {} to start sshd", self.number), || {
-            assert!(self.file("powered").exists(), "host {} halted: {}", self.number, read_log(&self.file("log")));
-            let systemctl = self.command_if_on("systemctl");
-            systemctl.is_some_and(|mut systemctl| run(systemctl.args(["is-active", "ssh.service"])).succeeded())
-        });
-    }
-
     fn directory(&self) -> PathBuf {
         registry::directory(&self.lab).join(format!("host-{}", self.number))
     }
 
     fn file(&self, name: &str) -> PathBuf {
         self.directory().join(name)
-    }
-
-    /// The host's PID 1.
-    fn init(&self) -> Option<Pid> {
-        let nspawn = Pid::from_raw(fs::read_to_string(self.file("nspawn.pid")).ok()?.trim().parse().ok()?);
-        let is_init = |name: &str| matches!(name, "systemd" | "systemd-shutdow");
-        living().into_iter().find(|entry| entry.parent == nspawn && is_init(&entry.name)).map(|entry| entry.pid)
-    }
-
-    pub(super) fn create(&self, image: &Path, root_key: &str) {
-        fs::DirBuilder::new().mode(0o700).create(self.directory()).unwrap();
-        fs::write(self.file("cgroups"), cgroups_for(&format!("{}-{}", self.lab, self.number))).unwrap();
-        generate_key(&self.file("ssh_host_ed25519_key"));
-        // With `volatile`, a sync in a host does not wait for all else that this machine has written.
-        let script = r#"
-            umask 022
-            mkdir upper work root
-            mount -t overlay overlay -o "lowerdir=$1,upperdir=$PWD/upper,workdir=$PWD/work,volatile" "$PWD/root"
-            cd root
-            echo "$2" >etc/hostname
-            printf '127.0.0.1\tlocalhost\n127.0.1.1\t%s\n::1\tlocalhost ip6-localhost\n' "$2" >etc/hosts
-            rm -f etc/machine-id etc/resolv.conf etc/ssh/ssh_host_* etc/systemd/system/timers.target.wants/*
-            touch etc/machine-id etc/resolv.conf
-            mv ../ssh_host_* etc/ssh/
-            mkdir -p -m 700 root/.ssh
-            (umask 077 && echo "$3" >root/.ssh/authorized_keys)
-            systemctl --quiet --root . disable haproxy keepalived
-        "#;
-        let mut create = Command::new("sh");
-        create.args(["-ec", script, "create"]).arg(image).args([&format!("unnamed-{}", self.number), root_key]);
-        run(create.current_dir(self.directory())).ok();
-    }
-
-    /// Removes whatever there is of this host, and says whether all is gone.
-    pub(super) fn destroy(&self) -> bool {
-        if !self.directory().exists() {
-            return true;
-        }
-        let groups = fs::read_to_string(self.file("cgroups")).unwrap_or_default();
-        let emptied = poll(PATIENCE, || groups.lines().all(|group| remove_cgroup(Path::new(group))).then_some(()));
-        let _ = run(Command::new("ip").args(["netns", "delete", &format!("{}-{}", self.lab, self.number)]));
-        let _ = run(Command::new("umount").arg("--lazy").arg(self.file("root")));
-        emptied.is_some() && fs::remove_dir_all(self.directory()).is_ok()
     }
 
     pub(super) fn show_logs(&self) {
@@ -287,33 +194,4 @@ impl Host {
         };
         show_log(&format!("the log of host {}", self.number), &log);
     }
-}
-
-/// One line for each hierarchy in which a host's systemd needs a cgroup of its own, below this process's.
-fn cgroups_for(name: &str) -> String {
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap();
-    let is_unified = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
-    let below = |line: &str| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        let hierarchy = match controllers {
-            "" if is_unified => "/sys/fs/cgroup",
-            "" => "/sys/fs/cgroup/unified",
-            "name=systemd" if !is_unified => "/sys/fs/cgroup/systemd",
-            _ => return None,
-        };
-        Path::new(hierarchy).exists().then(|| format!("{hierarchy}{}/{name}\n", path.trim_end_matches('/')))
-    };
-    own.lines().filter_map(below).collect()
-}
-
-/// Kills what runs in a cgroup and below it, and says whether it is gone. Dying takes a moment, so call it again.
-fn remove_cgroup(group: &Path) -> bool {
-    let pids = fs::read_to_string(group.join("cgroup.procs")).unwrap_or_default();
-    for pid in pids.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 1) {
-        let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
-    }
-    for child in fs::read_dir(group).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir()) {
-        remove_cgroup(&child.path());
-    }
-    fs::remove_dir(group).is_ok() || !group.exists()
 }
