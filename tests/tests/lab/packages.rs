@@ -119,7 +119,7 @@ fn packages_install_upgrade_and_go_without_overruling_the_coordinator_or_droppin
             "curl -fsS --cacert /root/cert.pem -H 'Authorization: Bearer {token}' https://10.77.0.11:7448{path}"
         ))
     };
-    assert!(get("/").contains("<title>"));
+    assert!(get("/v1/nodes").starts_with("[]"));
 
     // The installer uses the package where there is one, and the control host is a node like the other.
     control.write("/root/key", lab.private_key());
