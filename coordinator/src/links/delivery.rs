@@ -1,13 +1,14 @@
 //! Turns a rendered state into the frames that a node gets, with the small contents that it lacks.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use muster_shared::blob::{self, Hash};
-use muster_shared::desired::{Desired, Header, Resource};
+use muster_shared::desired::{Header, Resource};
 use muster_shared::wire;
 
+use super::lock;
 use crate::plan::render::Rendered;
 use crate::store::blobs::Blobs;
 
@@ -41,11 +42,12 @@ impl Delivery {
             let content = state.contents.get(&blob.hash).map(|bytes| bytes.to_vec());
             inline.extend(content.or_else(|| self.read(blob.hash, blobs)).map(|content| (blob.hash, content)));
         }
-        Ok(wire::frames(&Desired { header, agent: state.agent.clone(), resources: state.resources.to_vec(), inline })?)
+        let resources = state.resources.0.iter().map(|prepared| prepared.frame()).collect::<Result<Vec<_>, _>>()?;
+        Ok(wire::frames_around(header, state.agent.clone(), resources, inline.into_values())?)
     }
 
     fn read(&self, hash: Hash, blobs: &Blobs) -> Option<Vec<u8>> {
-        let (contents, size) = &mut *self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let (contents, size) = &mut *lock(&self.recent);
         if let Some(content) = contents.get(&hash) {
             return Some(content.clone());
         }

@@ -23,7 +23,7 @@ use anyhow::{Context, Result, bail};
 use muster_shared::desired::Header;
 use muster_shared::identity::PublicKey;
 use muster_shared::text::one_line;
-use muster_shared::transport::{Reader, Writer};
+use muster_shared::transport::{Pending, Reader, Writer};
 use muster_shared::wire::{self, Dismissal, Message, Refusal};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Semaphore, watch};
@@ -214,16 +214,21 @@ impl Links {
             wire::read(&mut receive, wire::MAX_FIRST_FRAME).await
         }));
         let first = first.await??.context("the stream was empty")?;
-        match (first, peer.key) {
-            (Message::Greeting(greeting), Some(key)) => session::run(self, peer, key, greeting, send, receive).await,
-            (request, _) => {
+        let answering: Pending<'_, Result<()>> = match (first, peer.key) {
+            (Message::Greeting(greeting), Some(key)) => {
+                Box::pin(session::run(self, peer, key, greeting.into(), send, receive))
+            }
+            (request, _) => Box::pin(async move {
+                // Dropped any sooner, it would tell the peer to stop sending.
+                let _receive = receive;
                 tokio::select! {
-                    answered = Box::pin(self.request(peer, request, send)) => answered,
+                    answered = self.request(peer, request, send) => answered,
                     // Nothing stays in a queue for a peer that has gone.
                     ending = peer.line.closed() => bail!(ending),
                 }
-            }
-        }
+            }),
+        };
+        answering.await
     }
 
     async fn request(&self, peer: &Peer, request: Message, send: Writer) -> Result<()> {

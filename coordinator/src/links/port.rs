@@ -51,6 +51,12 @@ enum Waiting {
     Watching(AsyncFd<Arc<UdpSocket>>),
 }
 
+impl Waiting {
+    fn nap() -> Self {
+        Self::Napping(Box::pin(sleep(NAP)))
+    }
+}
+
 /// What has passed lately.
 #[derive(Debug)]
 struct Traffic {
@@ -106,6 +112,12 @@ impl Port {
         }))
     }
 
+    /// If the kernel has no room to watch the socket, it is looked at after each nap.
+    #[allow(deprecated, reason = "its successor is unsafe; this is sound for a socket that owns its descriptor")]
+    fn watch(&self) -> Waiting {
+        AsyncFd::with_interest(self.socket.clone(), Interest::READABLE).map_or_else(|_| Waiting::nap(), Waiting::Watching)
+    }
+
     /// `None` if nothing has come.
     fn receive(&self, buffers: &mut [IoSliceMut<'_>], metas: &mut [RecvMeta]) -> Option<usize> {
         let count = match self.state.recv((&*self.socket).into(), buffers, metas) {
@@ -145,7 +157,7 @@ impl AsyncUdpSocket for Port {
                         None => readable.clear_ready(),
                     }
                     if lock(&self.traffic).allows_nap(Instant::now()) {
-                        *waiting = Waiting::Napping(Box::pin(sleep(NAP)));
+                        *waiting = Waiting::nap();
                     }
                     continue;
                 }
@@ -154,9 +166,7 @@ impl AsyncUdpSocket for Port {
                 return Poll::Ready(Ok(count));
             }
             let may_nap = lock(&self.traffic).allows_nap(Instant::now());
-            // If the kernel has no room to watch the socket, it is looked at after each nap.
-            let watched = (!may_nap).then(|| AsyncFd::with_interest(self.socket.clone(), Interest::READABLE).ok());
-            *waiting = watched.flatten().map_or_else(|| Waiting::Napping(Box::pin(sleep(NAP))), Waiting::Watching);
+            *waiting = if may_nap { Waiting::nap() } else { self.watch() };
         }
     }
 

@@ -9,13 +9,13 @@ use muster_shared::desired::{Generation, Header};
 use muster_shared::identity::PublicKey;
 use muster_shared::names::NodeId;
 use muster_shared::transport::{Ending, MOVING, Pending, Reader, Transport, Writer};
-use muster_shared::wire::{self, Greeting, Message};
+use muster_shared::wire::{self, Greeting, Message, Welcome};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::turns::Turn;
-use super::{BYTES_PER_EFFORT, Caller, EVENT, Links, Peer, STORED, conclude, lock};
+use super::{BYTES_PER_EFFORT, Caller, EVENT, Links, Orders, Peer, STORED, conclude, lock};
 use crate::engine::{Admission, Engine, Report};
 use crate::plan::render::Rendered;
 use crate::world::{Now, World};
@@ -28,25 +28,59 @@ struct Session<'a> {
     links: &'a Links,
     peer: &'a Peer,
     key: PublicKey,
-    node: &'a NodeId,
+    node: NodeId,
+    outbox: mpsc::Sender<Box<Message>>,
     /// It lasts until the node's verdict on the state of this generation.
     turn: Mutex<Option<(Generation, Turn)>>,
 }
 
+/// Whatever takes only a moment is boxed, because the rest stays in memory for each node.
 pub(super) async fn run(
     links: &Links,
     peer: &Peer,
     key: PublicKey,
-    mut greeting: Greeting,
+    greeting: Box<Greeting>,
     send: Writer,
     receive: Reader,
 ) -> Result<()> {
+    let (node, welcome) = match Box::pin(begin(links, peer, key, *greeting)).await? {
+        Ok(welcome) => (welcome.node.clone(), Box::new(Message::Welcome(*welcome))),
+        Err(refusal) => return Box::pin(conclude(send, &refusal)).await,
+    };
+    // Boxed, because a channel sets room aside for 32.
+    let (outbox, queued) = mpsc::channel(1);
+    links.daemon.tasks.open(peer.session, outbox.clone());
+    let session = Session { links, peer, key, node, outbox, turn: Mutex::default() };
+    let ended = tokio::select! {
+        ended = listen(&session, receive) => ended,
+        ended = speak(&session, welcome, send, queued) => ended,
+        // A node that has stopped reading cannot put off its removal.
+        () = async {
+            until_ended(peer).await;
+            Box::pin(sleep(Duration::from_secs(2))).await;
+        } => Ok(()),
+    };
+    lock(&session.turn).take();
+    Box::pin(end(links, peer, session.node, ended)).await
+}
+
+async fn until_ended(peer: &Peer) {
+    let _ = peer.orders.subscribe().wait_for(|orders| orders.end.is_some()).await;
+}
+
+/// Gives the answer to a greeting.
+async fn begin(
+    links: &Links,
+    peer: &Peer,
+    key: PublicKey,
+    mut greeting: Greeting,
+) -> Result<Result<Box<Welcome>, Box<Message>>> {
     let session = peer.session;
     if greeting.was_refused {
         // A crowd of clones must use up neither the node's allowance nor, by waiting, its connections.
         let crowd = PublicKey::from_bytes(Hash::of(key.as_bytes()).0);
         if !links.effort.spend(crowd, 0, Instant::now()).is_zero() {
-            return conclude(send, &Message::Duplicate("many machines have this identity".to_owned())).await;
+            return Ok(Err(Message::Duplicate("many machines have this identity".to_owned()).into()));
         }
         links.effort.spend(crowd, STORED, Instant::now());
     } else {
@@ -65,15 +99,14 @@ pub(super) async fn run(
         Ok(Ok(welcome)) => welcome,
         Ok(Err(refusal)) => {
             links.sessions().remove(&session);
-            return conclude(send, &refusal).await;
+            return Ok(Err(refusal));
         }
         Err(stopping) => return Err(stopping.into()),
     };
 
-    let node = welcome.node.clone();
     let coordinator = peer.line.coordinator();
     if transport != Transport::default() || coordinator.is_some() {
-        let node = node.clone();
+        let node = welcome.node.clone();
         let noted = links.daemon.engine.note(move |engine, _| {
             if let Some(presence) = engine.world.seen.presence.get_mut(&node).filter(|open| open.session == session) {
                 (presence.transport, presence.coordinator) = (transport, coordinator);
@@ -81,34 +114,25 @@ pub(super) async fn run(
         });
         let _ = noted.await;
     }
-    // Boxed, because a channel sets room aside for 32.
-    let (outbox, queued) = mpsc::channel(1);
-    links.daemon.tasks.open(session, outbox.clone());
-    let open = Session { links, peer, key, node: &node, turn: Mutex::default() };
-    let mut orders = peer.orders.subscribe();
-    let ended = tokio::select! {
-        ended = listen(&open, receive, outbox) => ended,
-        ended = speak(&open, Box::new(Message::Welcome(welcome)), send, queued) => ended,
-        // A node that has stopped reading cannot put off its removal.
-        _ = async {
-            let _ = orders.wait_for(|orders| orders.end.is_some()).await;
-            tokio::time::sleep(Duration::from_secs(2)).await;
-        } => Ok(()),
-    };
-    drop(open);
+    Ok(Ok(welcome.into()))
+}
+
+/// Tells the engine why the session is over.
+async fn end(links: &Links, peer: &Peer, node: NodeId, ended: Result<()>) -> Result<()> {
+    let session = peer.session;
     let ending = peer.line.ending();
     peer.line.close("the session is over");
     links.daemon.tasks.close(session);
     if peer.line.is_cut_off() {
         links.sessions().remove(&session);
         let why = ending.map_or_else(String::new, |ending| ending.to_string());
-        return Ok(Box::pin(links.daemon.engine.wait_for_stranded(node, session, why)).await?);
+        return Ok(links.daemon.engine.wait_for_stranded(node, session, why).await?);
     }
     let is_closed_for = |why: &str| matches!(&ending, Some(Ending::Closed(reason)) if reason == why);
     // A NAT that has forgotten a TCP flow resets it, and the agent finds out only at its next keep-alive.
     if is_closed_for(MOVING) || matches!(ending, Some(Ending::Choked | Ending::Reset)) {
         // Its next session ends this one, and then nothing has happened.
-        let _ = timeout(MOVE, orders.wait_for(|orders| orders.end.is_some())).await;
+        let _ = timeout(MOVE, until_ended(peer)).await;
     }
     let planned = is_closed_for("upgrading");
     let why = match (&ending, ended) {
@@ -124,22 +148,26 @@ pub(super) async fn run(
     Ok(links.daemon.engine.tell(move |engine, now| engine.disconnect(&node, session, &why, planned, now)).await?)
 }
 
-async fn listen(
-    &Session { links, peer, key, node, ref turn }: &Session<'_>,
-    receive: Reader,
-    outbox: mpsc::Sender<Box<Message>>,
-) -> Result<()> {
-    let (engine, session) = (&links.daemon.engine, peer.session);
+async fn listen(session: &Session<'_>, receive: Reader) -> Result<()> {
     // Its limit serves as a meter.
     let mut receive = receive.take(u64::MAX);
-    while let Some(message) = wire::read(&mut receive, wire::MAX_FRAME).await? {
-        let bulk = ((u64::MAX - receive.limit()) / BYTES_PER_EFFORT) as u32;
+    loop {
+        let heard = match wire::read(&mut receive, wire::MAX_FRAME).await? {
+            Some(message) => Box::pin(hear(session, message, u64::MAX - receive.limit())),
+            None => return Ok(()),
+        };
         receive.set_limit(u64::MAX);
+        heard.await?;
+    }
+}
+
+async fn hear(&Session { links, peer, key, ref node, ref outbox, ref turn }: &Session<'_>, message: Message, bytes: u64) -> Result<()> {
+    let (engine, session) = (&links.daemon.engine, peer.session);
         let effort = match &message {
             Message::Facts(_) | Message::Exports(_) | Message::Renewed(_) => STORED,
             _ => 1,
         };
-        links.pace(peer, key, effort + bulk).await?;
+        links.pace(peer, key, effort + (bytes / BYTES_PER_EFFORT) as u32).await?;
         let report = match message {
             Message::Facts(facts) => Report::Facts(facts),
             Message::Sample(sample) => Report::Sample(sample),
@@ -158,17 +186,16 @@ async fn listen(
             }
             Message::Confirm(number) => {
                 // Every earlier report has been stored by now.
-                outbox.send(Message::Confirmed(number).into()).await?;
-                continue;
+                return Ok(outbox.send(Message::Confirmed(number).into()).await?);
             }
             Message::TaskDone((number, result)) => {
                 links.daemon.tasks.answer(session, number, result);
-                continue;
+                return Ok(());
             }
             other => match Report::of_identity(&other) {
                 Some(report) => report,
                 // From a newer agent.
-                None => continue,
+                None => return Ok(()),
             },
         };
         let (node, report) = (node.clone(), report.tamed());
@@ -184,7 +211,6 @@ async fn listen(
             let effort = engine.observe(move |engine, now| take_in(engine, &node, session, report, now)).await?;
             links.pace(peer, key, effort).await?;
         }
-    }
     Ok(())
 }
 
@@ -200,70 +226,107 @@ fn take_in(engine: &mut Engine, node: &NodeId, session: u64, report: Report, now
     if after == before { 0 } else { STORED + EVENT * after.0.saturating_sub(before.0) as u32 }
 }
 
+/// What a session has passed on of its [`Orders`].
+#[derive(Default)]
+struct Told {
+    /// The generation and the revision of the last state that was sent.
+    sent: Option<(Generation, u64)>,
+    /// The state that the node has.
+    state: Option<Arc<Rendered>>,
+    retries: u64,
+    reboot: Option<String>,
+}
+
+enum Next {
+    Orders,
+    Turn,
+    End,
+}
+
 async fn speak(
-    &Session { links, peer, ref turn, .. }: &Session<'_>,
+    session: &Session<'_>,
     welcome: Box<Message>,
     mut send: Writer,
     mut queued: mpsc::Receiver<Box<Message>>,
 ) -> Result<()> {
     send.prefer();
-    wire::open(&mut send, &welcome).await?;
+    Box::pin(wire::open(&mut send, &welcome)).await?;
     drop(welcome);
-    let mut orders = peer.orders.subscribe();
+    let mut orders = session.peer.orders.subscribe();
     orders.mark_changed();
-    let (mut sent, mut retries, mut reboot, mut before) = (None::<(Generation, u64)>, 0, None, None::<Arc<Rendered>>);
-    let mut queueing: Option<Pending<'_, Turn>> = None;
+    let (mut told, mut queueing) = (Told::default(), None::<Pending<'_, Turn>>);
     loop {
-        let mut granted = None;
-        tokio::select! {
-            changed = orders.changed() => changed?,
+        let turn = tokio::select! {
+            changed = orders.changed() => changed.map(|()| None)?,
+            Some(turn) = async { Some(queueing.as_mut()?.await) } => {
+                queueing = None;
+                Some(turn)
+            }
             Some(message) = queued.recv() => {
-                wire::write(&mut send, &message).await?;
+                Box::pin(wire::write(&mut send, &message)).await?;
                 continue;
             }
-            Some(own) = async { Some(queueing.as_mut()?.await) } => (granted, queueing) = (Some(own), None),
-        }
-        let orders = orders.borrow_and_update().clone();
-        if let Some(dismissal) = orders.end {
-            if let Some(dismissal) = dismissal {
-                wire::write(&mut send, &Message::Dismissed(dismissal)).await?;
-                // The agent hangs up when it has read it. If it never does, it is told again when it calls.
-                peer.line.closed().await;
+        };
+        let obeying = Box::pin(obey(session, orders.borrow_and_update().clone(), &mut told, turn, &mut send));
+        match obeying.await? {
+            Next::Orders => {}
+            Next::Turn => {
+                let nodes = session.links.sessions().len();
+                queueing.get_or_insert_with(|| Box::pin(session.links.turns.take(nodes)));
             }
-            return Ok(());
-        }
-        let mut notices = Vec::new();
-        peer.orders.send_if_modified(|orders| {
-            notices.append(&mut orders.notices);
-            false
-        });
-        for notice in notices {
-            wire::write(&mut send, &notice).await?;
-        }
-        if let Some(state) = &orders.state {
-            let is_unsent = |header: &Header| sent.is_none_or(|(generation, _)| generation != header.generation);
-            if let Some(header) = orders.header.filter(is_unsent) {
-                // Only a new revision is put on trial. What follows here waits with it, and so keeps its order.
-                if let Some(own) = granted {
-                    *lock(turn) = Some((header.generation, own));
-                } else if sent.is_none_or(|(_, revision)| revision != header.revision) {
-                    lock(turn).take();
-                    let nodes = links.sessions().len();
-                    queueing.get_or_insert_with(|| Box::pin(links.turns.take(nodes)));
-                    continue;
-                }
-                sent = Some((header.generation, header.revision));
-                let frames = links.delivery.frames(header, state, before.as_deref(), &links.daemon.blobs)?;
-                send.write_all(&frames).await?;
-            }
-            before = Some(state.clone());
-        }
-        if std::mem::replace(&mut retries, orders.retries) < orders.retries {
-            wire::write(&mut send, &Message::Retry).await?;
-        }
-        if let Some(boot_id) = orders.reboot.filter(|boot_id| reboot.as_ref() != Some(boot_id)) {
-            wire::write(&mut send, &Message::Reboot(boot_id.clone())).await?;
-            reboot = Some(boot_id);
+            Next::End => return Ok(()),
         }
     }
+}
+
+/// Sends what is new in `orders`, and says what to wait for.
+async fn obey(
+    session: &Session<'_>,
+    orders: Orders,
+    told: &mut Told,
+    turn: Option<Turn>,
+    send: &mut Writer,
+) -> Result<Next> {
+    let Session { links, peer, .. } = session;
+    if let Some(dismissal) = orders.end {
+        if let Some(dismissal) = dismissal {
+            wire::write(send, &Message::Dismissed(dismissal)).await?;
+            // The agent hangs up when it has read it. If it never does, it is told again when it calls.
+            peer.line.closed().await;
+        }
+        return Ok(Next::End);
+    }
+    let mut notices = Vec::new();
+    peer.orders.send_if_modified(|orders| {
+        notices.append(&mut orders.notices);
+        false
+    });
+    for notice in notices {
+        wire::write(send, &notice).await?;
+    }
+    if let Some(state) = orders.state {
+        let is_unsent = |header: &Header| told.sent.is_none_or(|(generation, _)| generation != header.generation);
+        if let Some(header) = orders.header.filter(is_unsent) {
+            // Only a new revision is put on trial. What follows here waits with it, and so keeps its order.
+            if told.sent.is_none_or(|(_, revision)| revision != header.revision) {
+                let has_turn = turn.is_some();
+                *lock(&session.turn) = turn.map(|turn| (header.generation, turn));
+                if !has_turn {
+                    return Ok(Next::Turn);
+                }
+            }
+            told.sent = Some((header.generation, header.revision));
+            let frames = links.delivery.frames(header, &state, told.state.as_deref(), &links.daemon.blobs)?;
+            send.write_all(&frames).await?;
+        }
+        told.state = Some(state);
+    }
+    if std::mem::replace(&mut told.retries, orders.retries) < orders.retries {
+        wire::write(send, &Message::Retry).await?;
+    }
+    if let Some(boot_id) = orders.reboot.filter(|boot_id| told.reboot.as_ref() != Some(boot_id)) {
+        wire::write(send, &Message::Reboot(boot_id.clone())).await?;
+        told.reboot = Some(boot_id);
+    }
+    Ok(Next::Orders)
 }

@@ -1,22 +1,32 @@
-//! A node's resources. One that many nodes get is kept once, with its key and its digest.
+//! A node's resources. One that many nodes get is kept once, with its key, its digest and its frame.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use muster_shared::blob::Hash;
 use muster_shared::desired::{Resource, ResourceKey};
-use muster_shared::wire;
+use muster_shared::wire::{self, WireError};
 
 #[derive(Debug)]
 pub struct Prepared {
     pub key: ResourceKey,
     pub digest: Hash,
     pub resource: Resource,
+    frame: OnceLock<Vec<u8>>,
 }
 
 impl Prepared {
     pub fn new(resource: Resource) -> Arc<Self> {
-        Arc::new(Self { key: resource.key(), digest: wire::resource_digest(&resource), resource })
+        Arc::new(Self { key: resource.key(), digest: wire::resource_digest(&resource), resource, frame: OnceLock::new() })
+    }
+
+    /// As it goes over the wire.
+    pub fn frame(&self) -> Result<&[u8], WireError> {
+        if let Some(frame) = self.frame.get() {
+            return Ok(frame);
+        }
+        let frame = wire::resource_frame(&self.resource)?;
+        Ok(self.frame.get_or_init(|| frame))
     }
 }
 
@@ -39,6 +49,7 @@ impl Resources {
         self.0.iter().map(|prepared| &prepared.key)
     }
 
+    #[cfg(test)]
     pub fn to_vec(&self) -> Vec<Resource> {
         self.iter().cloned().collect()
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Message, WireError, codec};
 use crate::blob::{self, Hash};
-use crate::desired::{Desired, Release, Resource, ResourceKey};
+use crate::desired::{Desired, Header, Release, Resource, ResourceKey};
 
 /// The most resources on one node.
 pub const MAX_RESOURCES: usize = 20_000;
@@ -89,15 +89,29 @@ pub fn digest_of_digests(
 
 /// The frames of a whole desired state, end to end.
 pub fn frames(desired: &Desired) -> Result<Vec<u8>, WireError> {
-    let mut bytes = Message::DesiredBegin(desired.header.clone()).encode()?;
-    if let Some(release) = &desired.agent {
-        bytes.extend(Message::Release(release.clone()).encode()?);
+    let resources = desired.resources.iter().map(resource_frame).collect::<Result<Vec<_>, _>>()?;
+    let inline = desired.inline.values().cloned();
+    frames_around(desired.header.clone(), desired.agent.clone(), resources.iter().map(Vec::as_slice), inline)
+}
+
+pub fn resource_frame(resource: &Resource) -> Result<Vec<u8>, WireError> {
+    Message::Resource(ResourceFrame::of(resource)?).encode()
+}
+
+/// The same as [`frames`], from each resource's [`resource_frame`].
+pub fn frames_around<'a>(
+    header: Header,
+    agent: Option<Release>,
+    resources: impl IntoIterator<Item = &'a [u8]>,
+    inline: impl IntoIterator<Item = Vec<u8>>,
+) -> Result<Vec<u8>, WireError> {
+    let mut bytes = Message::DesiredBegin(header).encode()?;
+    if let Some(release) = agent {
+        bytes.extend(Message::Release(release).encode()?);
     }
-    for resource in &desired.resources {
-        bytes.extend(Message::Resource(ResourceFrame::of(resource)?).encode()?);
-    }
-    for content in desired.inline.values() {
-        bytes.extend(Message::Inline(content.clone()).encode()?);
+    resources.into_iter().for_each(|frame| bytes.extend_from_slice(frame));
+    for content in inline {
+        bytes.extend(Message::Inline(content).encode()?);
     }
     bytes.extend(Message::DesiredEnd.encode()?);
     Ok(bytes)
