@@ -13,7 +13,7 @@ use super::views::{Progress, RolloutView};
 use super::{Answer, Caller, Done, LONG_POLL, Role, Route, Shared, show};
 use crate::engine::{Engine, Refusal};
 
-const PAUSE_FOR_A_NODE: Duration = Duration::from_micros(30);
+const PAUSE_FOR_A_NODE: Duration = Duration::from_micros(100);
 
 pub(super) fn routes() -> Vec<Route> {
     vec![

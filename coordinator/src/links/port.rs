@@ -115,7 +115,8 @@ impl Port {
     /// If the kernel has no room to watch the socket, it is looked at after each nap.
     #[allow(deprecated, reason = "its successor is unsafe; this is sound for a socket that owns its descriptor")]
     fn watch(&self) -> Waiting {
-        AsyncFd::with_interest(self.socket.clone(), Interest::READABLE).map_or_else(|_| Waiting::nap(), Waiting::Watching)
+        AsyncFd::with_interest(self.socket.clone(), Interest::READABLE)
+            .map_or_else(|_| Waiting::nap(), Waiting::Watching)
     }
 
     /// `None` if nothing has come.

@@ -17,7 +17,12 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(resource: Resource) -> Arc<Self> {
-        Arc::new(Self { key: resource.key(), digest: wire::resource_digest(&resource), resource, frame: OnceLock::new() })
+        Arc::new(Self {
+            key: resource.key(),
+            digest: wire::resource_digest(&resource),
+            resource,
+            frame: OnceLock::new(),
+        })
     }
 
     /// As it goes over the wire.

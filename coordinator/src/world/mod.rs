@@ -93,10 +93,8 @@ macro_rules! format_1 {
     ($($type:ty),*) => {$(impl Stored for $type { const FORMAT: u32 = 1; })*};
 }
 
-format_1!(Roster, ServerRecord, FloatingRecord);
+format_1!(Roster, ServerRecord, FloatingRecord, NamedSecret);
 format_1!(Control, Transit, Node, Tombstone, MachineRecord, Revision, Rollout, AgentBinary, Token, Secret, Event);
-
-format_1!(NamedSecret);
 
 macro_rules! world {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -128,7 +126,7 @@ world! {
     /// The keys of removed nodes, which are told so if they ever call again.
     tombstones: Table<String, Tombstone>,
     machines: Table<MachineId, MachineRecord>,
- servers: Table<NodeId, ServerRecord>,
+    servers: Table<NodeId, ServerRecord>,
     /// By the name of their VIP, as are the next.
     rosters: Table<Name, Roster>,
     floating: Table<Name, FloatingRecord>,
@@ -141,7 +139,7 @@ world! {
     tokens: Table<Hash, Token>,
     api_tokens: Table<Name, ApiToken>,
     secrets: Table<Hash, Secret>,
-    secret_names: Table<muster_shared::names::Name, NamedSecret>,
+    secret_names: Table<Name, NamedSecret>,
     /// By node and kind.
     exports: Table<String, ExportedKind>,
     trials: Single<OpenTrials>,

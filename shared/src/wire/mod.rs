@@ -30,7 +30,10 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-pub use desired::{Assembler, MAX_RESOURCES, ResourceFrame, digest, digest_of_digests, frames, frames_around, resource_digest, resource_frame};
+pub use desired::{
+    Assembler, MAX_RESOURCES, ResourceFrame, digest, digest_of_digests, frames, frames_around, resource_digest,
+    resource_frame,
+};
 pub use membership::{Credential, Greeting, Join, Joined, Place, StoredState, Welcome};
 pub use message::{Dismissal, Message, Refusal};
 
