@@ -23,3 +23,5 @@ pub mod providers;
 pub mod store;
 mod webhook;
 mod world;
+
+mod web;

@@ -89,6 +89,7 @@ fn router(relay: Relay, hosts: Hosts) -> Router {
     let relayed: Router = Router::new().fallback(pass_on).with_state(Arc::new(relay));
     relayed
         .merge(open)
+        .merge(crate::web::routes())
         .layer(middleware::map_response(failure::as_json))
         .layer(middleware::from_fn_with_state(hosts, browsers::guard))
 }

@@ -20,6 +20,7 @@ pub mod front;
 mod health;
 pub mod identity;
 mod join_tokens;
+mod load;
 pub mod nodes;
 pub mod openapi;
 pub mod plans;
@@ -30,6 +31,7 @@ mod route;
 pub mod secrets;
 mod show;
 mod status;
+mod stream;
 pub mod tasks;
 pub mod upkeep;
 pub mod views;
@@ -48,6 +50,7 @@ pub use self::allowance::Allowance;
 use self::callers::{Callers, Peer};
 use self::failure::Failure;
 use self::route::Route;
+pub use self::stream::Lookouts;
 use crate::daemon::Daemon;
 use crate::world::Role;
 
@@ -77,6 +80,7 @@ fn table() -> Vec<Route> {
         events::routes(),
         exports::routes(),
         join_tokens::routes(),
+        load::routes(),
         nodes::routes(),
         openapi::routes(),
         plans::routes(),
@@ -84,6 +88,7 @@ fn table() -> Vec<Route> {
         rollouts::routes(),
         secrets::routes(),
         status::routes(),
+        stream::routes(),
         tasks::routes(),
         upkeep::routes(),
         vips::routes(),

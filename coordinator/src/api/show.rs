@@ -215,6 +215,7 @@ pub fn rollout(engine: &Engine, revision: &Revision) -> Option<RolloutView> {
         ended_at: rollout.ended_at,
         reason: rollout.message.clone(),
         waves: rollout.waves_begun,
+        recent_waves: world.recent_waves(revision.number),
         nodes: world.nodes.values().filter(|node| node.revision == revision.number).count(),
         in_flight,
         returning: returning.count(),

@@ -13,7 +13,7 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn status(State(daemon): Shared) -> Answer<StatusView> {
+pub(super) async fn status(State(daemon): Shared) -> Answer<StatusView> {
     let coordinator = CoordinatorView {
         commit: daemon.stamp.commit.clone(),
         version: daemon.stamp.version.clone(),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::standing::Stage;
 use crate::providers::cloud::ProviderId;
-use crate::world::{Author, Condition, Event, Lifecycle, Moment, RolloutState};
+use crate::world::{Author, Condition, Event, Lifecycle, Moment, RolloutState, WaveRecord};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorView {
@@ -169,6 +169,8 @@ pub struct RolloutView {
     pub untried: bool,
     /// How many waves have begun.
     pub waves: u32,
+    /// The latest 30 of them, oldest first.
+    pub recent_waves: Vec<WaveRecord>,
     /// How many nodes are on this revision.
     pub nodes: usize,
     /// The nodes that are changing now. This, `returning` and `waiting_for` are set for the latest revision only.

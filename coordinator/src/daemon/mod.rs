@@ -58,6 +58,7 @@ pub struct Daemon {
     pub tasks: Tasks,
     pub clouds: clouds::Clients,
     pub allowance: Allowance,
+    pub lookouts: crate::api::Lookouts,
     site: Arc<Site>,
 }
 

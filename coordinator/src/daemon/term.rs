@@ -36,6 +36,7 @@ impl Term {
             tasks: Tasks::default(),
             clouds: Default::default(),
             allowance: Default::default(),
+            lookouts: Default::default(),
         });
         let visitor = Arc::new(Visitor::new(Ssh::new(site.directory.join("ssh"), maintenance_key)?, site.clone()));
         let links = Links::new(daemon.clone());

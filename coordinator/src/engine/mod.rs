@@ -274,6 +274,7 @@ impl Engine {
             None => {
                 self.world.nodes.remove(id);
                 self.world.withheld.remove(id);
+                self.world.seen.load.remove(id);
                 self.drop_exports(id);
             }
         }

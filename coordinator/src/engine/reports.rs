@@ -223,7 +223,10 @@ impl Engine {
             self.stirred.insert(id.clone());
         }
         match report.masked(&self.world.seen.mask) {
-            Report::Sample(sample) => presence.sample = Some(sample),
+            Report::Sample(sample) => {
+                self.world.seen.load.entry(id.clone()).or_default().note(&sample, node.facts.as_ref(), now.up);
+                presence.sample = Some(sample);
+            }
             Report::Upgrade(upgrade) => presence.upgrade = upgrade,
             Report::Clock(seconds) => presence.clock_offset = seconds.saturating_sub(now.wall.as_second()),
             Report::Here(number) => {

@@ -12,7 +12,7 @@ use crate::plan::rollout::{self, Decision};
 use crate::plan::vigil::Vigil;
 use crate::plan::wait::Wait;
 use crate::plan::wave::{class_of, lane_of};
-use crate::world::{Author, DrainCause, EventKind, Now, RolloutState, Traveller, Wave};
+use crate::world::{Author, DrainCause, EventKind, Now, RolloutState, Traveller, Wave, WaveState};
 
 impl Engine {
     /// Takes one step, or says when the next may be possible.
@@ -100,7 +100,11 @@ impl Engine {
         let message = if wave.back {
             format!("taking back {names}")
         } else {
-            self.world.rollouts.update(&revision, |rollout| rollout.waves_begun += 1);
+            let members = wave.members.keys().filter_map(|id| Some(&self.world.nodes.get(id)?.name));
+            self.world.rollouts.update(&revision, |rollout| {
+                rollout.waves_begun += 1;
+                rollout.recent_waves.begin(rollout.waves_begun, members.collect(), now.wall);
+            });
             let number = self.world.rollouts.get(&revision).map_or(0, |rollout| rollout.waves_begun);
             format!("revision {revision}: wave {number} goes to {names}")
         };
@@ -112,6 +116,9 @@ impl Engine {
     fn pass(&mut self, proof: &BTreeSet<NodeId>, now: Now) {
         let Some(wave) = self.world.transit.wave.clone() else { return };
         self.set_wave(None, now);
+        let is_current = self.world.goal().is_some_and(|(goal, _)| goal.number == wave.revision);
+        let state = if is_current { WaveState::Passed } else { WaveState::Superseded };
+        self.world.rollouts.update(&wave.revision, |rollout| rollout.recent_waves.end(state, now.wall));
         let Some((goal, rollout)) = self.world.goal().filter(|(goal, _)| goal.number == wave.revision) else {
             let unsoaked =
                 wave.members.into_iter().filter(|(id, traveller)| !traveller.soak.is_zero() || !proof.contains(id));
@@ -194,6 +201,7 @@ impl Engine {
                 .extend(transit.wave.iter().filter(|wave| !wave.back).flat_map(|wave| wave.members.clone()));
         });
         let Some(mut wave) = self.world.transit.wave.clone().filter(|wave| !wave.back) else { return };
+        self.world.rollouts.update(&wave.revision, |rollout| rollout.recent_waves.end(WaveState::Stopped, now.wall));
         // A silent node stays where it is, and goes back in its turn once it has returned.
         for (id, _) in wave.members.extract_if(.., |id, _| !self.world.seen.presence.contains_key(id)) {
             self.world.rollouts.update(&wave.revision, |rollout| {

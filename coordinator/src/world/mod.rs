@@ -3,6 +3,7 @@
 mod api_token;
 mod event;
 mod live;
+mod load;
 mod machine;
 mod mask;
 mod moment;
@@ -17,6 +18,7 @@ mod server;
 mod table;
 mod token;
 mod upkeep;
+mod wave_log;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -32,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use api_token::{ApiSecret, ApiToken, Role};
 pub use event::{Author, Event, EventKind};
 pub use live::{ExportedKind, FirstNode, Hold, OpenTrials};
+pub use load::RecentLoad;
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use moment::Moment;
@@ -49,6 +52,7 @@ pub use server::{
 pub use table::{Single, Table};
 pub use token::Token;
 pub use upkeep::{Drain, DrainCause, Reboot, RebootStep, Replacement, Upkeep};
+pub use wave_log::{WaveLog, WaveRecord, WaveState};
 
 use crate::fleet::{Fleet, MachineId};
 use crate::store::{Store, Write};
@@ -159,6 +163,8 @@ pub struct Seen {
     pub presence: HashMap<NodeId, Presence>,
     /// When a node's link ended, if it did since the start.
     pub lost_at: HashMap<NodeId, Duration>,
+    /// It outlasts a link, to show what led up to its end.
+    pub load: HashMap<NodeId, Box<RecentLoad>>,
     pub by_key: HashMap<PublicKey, NodeId>,
     /// Of every secret in the store.
     pub mask: Mask,

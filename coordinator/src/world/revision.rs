@@ -11,7 +11,7 @@ use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
 use muster_shared::stamp::Stamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Author, Pins, Unsealed};
+use super::{Author, Pins, Unsealed, WaveLog};
 use crate::fleet::Fleet;
 
 /// Never changes once made.
@@ -88,6 +88,7 @@ pub struct Rollout {
     /// It ended with no node able to try it, and none has since. New nodes do not start on it.
     pub untried: bool,
     pub waves_begun: u32,
+    pub recent_waves: WaveLog,
     /// How many waves have proved something: by pool if it has its own waves, and under "" for the others.
     pub steps: BTreeMap<String, usize>,
     /// How many nodes of each pool have passed their wave.
@@ -145,6 +146,7 @@ impl Rollout {
             message: None,
             untried: false,
             waves_begun: 0,
+            recent_waves: WaveLog::default(),
             steps: BTreeMap::new(),
             passed: BTreeMap::new(),
             proved: BTreeSet::new(),
