@@ -1,9 +1,8 @@
 //! The node's copies of contents, so that it can put a file back with no coordinator.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -26,7 +25,7 @@ pub struct Blobs {
 impl Blobs {
     pub fn open(layout: &Layout) -> io::Result<Self> {
         let directory = layout.state("blobs");
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        durable::create_directory(&directory)?;
         Ok(Self { directory, obstacles: watch::Sender::default(), seen: Arc::default() })
     }
 
@@ -63,6 +62,7 @@ impl Blobs {
         lock(&self.seen).remove(&hash);
     }
 
+    #[cfg(test)]
     pub fn put(&self, content: &[u8]) -> io::Result<Blob> {
         let blob = Blob::of(content);
         if !self.has(blob) {

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use muster_shared::desired::Command;
 use muster_shared::task::TaskResult;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
 use crate::host::process::Process;
+use crate::host::warden::Warden;
 use crate::layout::Layout;
 
 /// A descendant that has left the group may hold the pipes open for good.
@@ -24,23 +23,6 @@ pub enum Keep {
     Last(usize),
 }
 
-struct Group(Option<u32>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        let _ = self.0.map(|leader| killpg(Pid::from_raw(leader.cast_signed()), Signal::SIGKILL));
-    }
-}
-
-/// Kills the group if the agent is killed, which would leave it without its time limit. It waits for the end of a pipe
-/// that only the agent holds.
-fn warden(leader: u32, layout: &Layout) -> Option<tokio::process::Child> {
-    let script = format!("trap '' HUP INT TERM; read -r _; kill -9 -{leader}");
-    let shell = Process::new("sh", ["-c", &script], Duration::MAX).in_root(layout).into_command();
-    let mut shell = tokio::process::Command::from(shell);
-    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().ok()
-}
-
 pub async fn run(Command { program, arguments }: &Command, layout: &Layout, limit: Duration, keep: Keep) -> TaskResult {
     let mut command =
         tokio::process::Command::from(Process::new(program, arguments, limit).in_root(layout).into_command());
@@ -48,8 +30,7 @@ pub async fn run(Command { program, arguments }: &Command, layout: &Layout, limi
         Ok(child) => child,
         Err(error) => return TaskResult::failed(format!("cannot run {program}: {error}")),
     };
-    let _warden = child.id().and_then(|leader| warden(leader, layout));
-    let group = Group(child.id());
+    let warden = child.id().map(Warden::over);
     let (mut stdout, mut stderr) = Default::default();
     let ended = {
         let (out, err) = (child.stdout.take(), child.stderr.take());
@@ -60,7 +41,7 @@ pub async fn run(Command { program, arguments }: &Command, layout: &Layout, limi
         tokio::select! {
             () = &mut reading => waiting.await,
             ended = &mut waiting => {
-                drop(group);
+                drop(warden);
                 let _ = timeout(DRAIN, reading).await;
                 ended
             }

@@ -6,9 +6,9 @@
 use std::convert::Infallible;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,6 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 use tokio::time::{sleep, timeout};
 
+use crate::host::place::path_of;
 use crate::layout::{Layout, STATE_DIR};
 
 const SOCKET: &str = "control.sock";
@@ -48,9 +49,9 @@ pub struct Answer {
 }
 
 /// A socket's address holds 107 bytes, so it is reached through its open directory.
-fn at_socket<T>(layout: &Layout, act: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
+fn at_socket<T>(layout: &Layout, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let directory = File::open(layout.locate(STATE_DIR))?;
-    act(&format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd()))
+    act(&path_of(&directory).join(SOCKET))
 }
 
 /// `None` if no agent is running.
@@ -72,7 +73,7 @@ pub fn ask(layout: &Layout, ask: Ask) -> Result<Option<Answer>> {
 }
 
 /// The caller holds the agent's lock, so a socket that is there already is a dead one.
-pub fn listen(layout: &Layout) -> io::Result<UnixListener> {
+pub(crate) fn listen(layout: &Layout) -> io::Result<UnixListener> {
     at_socket(layout, |path| {
         let _ = fs::remove_file(path);
         let listener = UnixListener::bind(path)?;
@@ -80,7 +81,7 @@ pub fn listen(layout: &Layout) -> io::Result<UnixListener> {
     })
 }
 
-pub async fn serve(
+pub(crate) async fn serve(
     layout: &Layout,
     mut bound: io::Result<UnixListener>,
     answer: impl AsyncFn(Ask) -> Answer,
@@ -108,5 +109,16 @@ pub async fn serve(
         };
         // The one who asked sees any failure.
         let _ = timeout(PATIENCE, exchange).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_words_of_installed_command_lines_never_change() {
+        assert_eq!([Ask::Status, Ask::Reload, Ask::Exports].map(Ask::word), ["status\n", "reload\n", "exports\n"]);
+        assert_eq!(serde_json::to_string(&Answer::default()).unwrap(), r#"{"text":"","json":null}"#);
     }
 }

@@ -1,6 +1,15 @@
 //! The agent: it receives a desired state, compares the machine with it, applies the difference and reports.
+//!
+//! # What is stable
+//!
+//! The Rust interface is not: the crate is not published, and its public modules are there for the tests, the fuzzer
+//! and the fleet simulator. These are, because releases that are years apart meet in them:
+//!
+//! - the commands, their flags, their exit statuses and their JSON;
+//! - the [`launcher::contract`], and the [`control`] socket;
+//! - the files of the state directory, which [`record`] pins.
 
-pub mod blobs;
+mod blobs;
 mod capture;
 pub mod cli;
 pub mod control;
@@ -17,10 +26,11 @@ pub mod layout;
 pub mod link;
 mod lock;
 pub mod membership;
+mod news;
 mod pause;
 #[cfg(any(test, fuzzing))]
 pub mod properties;
-pub mod reconcile;
+mod reconcile;
 pub mod record;
 mod resources;
 mod service;

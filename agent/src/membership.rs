@@ -79,6 +79,7 @@ pub struct Application {
     #[serde(with = "base64_bytes")]
     key: Vec<u8>,
     /// It is to take the place of any identity that the machine has.
+    #[serde(rename = "new_identity")]
     pub is_for_new_identity: bool,
 }
 
@@ -107,7 +108,7 @@ impl Application {
 
 /// Why the last token was turned down for good.
 #[derive(Serialize, Deserialize)]
-pub struct Rejection {
+pub(crate) struct Rejection {
     pub reason: String,
 }
 
@@ -140,7 +141,7 @@ pub fn offer(layout: &Layout, token: &JoinToken) -> Result<()> {
 }
 
 /// The same, for a new key. The old identity stays until the coordinator has taken the token.
-pub fn offer_for_new_identity(layout: &Layout, token: &JoinToken) -> Result<()> {
+pub(crate) fn offer_for_new_identity(layout: &Layout, token: &JoinToken) -> Result<()> {
     store(layout, token, true)
 }
 
@@ -156,7 +157,7 @@ fn store(layout: &Layout, token: &JoinToken, is_for_new_identity: bool) -> Resul
 }
 
 /// Why a machine with no identity and no token is in no fleet.
-pub fn why_idle(layout: &Layout) -> String {
+pub(crate) fn why_idle(layout: &Layout) -> String {
     let past = match (Rejection::read(layout), Departure::read(layout)) {
         (Ok(Some(rejection)), _) => format!("the coordinator refused the join token: {}", rejection.reason),
         (_, Ok(Some(_))) => "this node was removed from its fleet".to_owned(),

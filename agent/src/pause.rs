@@ -17,9 +17,9 @@ const DAY: u64 = 86_400;
 struct Pause {
     /// The boot in which it began. Within that one, it ends at an uptime, whatever is done to the clock.
     boot_id: String,
-    until_uptime: Duration,
+    ends_at_uptime: Duration,
     /// Seconds since 1970: the only clock that runs through a reboot.
-    until: u64,
+    ends_at: u64,
     length: Duration,
 }
 
@@ -49,18 +49,18 @@ impl Pause {
     fn of(length: Duration, now: Moment) -> Self {
         Self {
             boot_id: now.boot_id,
-            until_uptime: now.uptime + length,
-            until: (now.since_1970 + length).as_secs(),
+            ends_at_uptime: now.uptime + length,
+            ends_at: (now.since_1970 + length).as_secs(),
             length,
         }
     }
 
     fn left(&self, now: &Moment) -> Duration {
         if now.boot_id == self.boot_id {
-            return self.until_uptime.saturating_sub(now.uptime).min(LONGEST);
+            return self.ends_at_uptime.saturating_sub(now.uptime).min(LONGEST);
         }
         // A clock that has come up in the past must not prolong it for years.
-        let by_date = Duration::from_secs(self.until).saturating_sub(now.since_1970);
+        let by_date = Duration::from_secs(self.ends_at).saturating_sub(now.since_1970);
         by_date.min(self.length.saturating_sub(now.watched)).min(LONGEST)
     }
 }

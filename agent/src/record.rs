@@ -1,4 +1,10 @@
 //! The JSON files of the state directory.
+//!
+//! An agent reads what any earlier release has stored, and stores what its rollback target can read. So a field may be
+//! added, with a default, and none may go or change. `record/tests/` has each file as the first release wrote it.
+
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -39,7 +45,7 @@ fn complain(error: &io::Error) {
 }
 
 /// Adds the next step to an error that says that this file of the state directory is damaged or newer.
-pub fn advise(error: io::Error, name: &str) -> io::Error {
+pub(crate) fn advise(error: io::Error, name: &str) -> io::Error {
     let step = match name {
         _ if error.kind() != ErrorKind::InvalidData => return error,
         "identity.json" => "restore it from a backup, or move it away and join again with a new token",
@@ -57,7 +63,7 @@ pub fn advise(error: io::Error, name: &str) -> io::Error {
 }
 
 /// Keeps a file that is about to be replaced under a second name, which nothing reads or removes.
-pub fn set_aside(path: &Path) -> io::Result<()> {
+pub(crate) fn set_aside(path: &Path) -> io::Result<()> {
     let mut number = 1;
     loop {
         let aside = path.with_added_extension(format!("aside-{number}"));
@@ -80,14 +86,22 @@ pub fn set_aside(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Makes a type a [`Record`], and gives it a test of the same name: its file in `record/tests/` opens whole.
 macro_rules! record {
-    ($type:ty, $file:literal) => {
+    ($type:ident, $file:literal) => {
         impl muster_shared::durable::Stored for $type {
             const FORMAT: u32 = 1;
         }
 
         impl $crate::record::Record for $type {
             const FILE: &str = $file;
+        }
+
+        #[test]
+        #[allow(non_snake_case)]
+        fn $type() {
+            let released = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/record/tests/", $file));
+            $crate::record::tests::assert_opens_whole::<$type>(released);
         }
     };
 }

@@ -1,14 +1,15 @@
 //! What `muster-agent status` shows.
 
 use std::fmt::{self, Display};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use muster_shared::names::{Commit, Hostname, Name, NodeId};
-use muster_shared::report::{CheckState, ResourceState, Status, Upgrade};
+use muster_shared::report::{BackendStatus, CheckStatus, ResourceState, ResourceStatus, Status, Upgrade, VrrpStatus};
 use muster_shared::stamp::Stamp;
 use muster_shared::text::{one_line, roughly};
 use muster_shared::transport::Transport;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::control::Answer;
 use crate::layout::Layout;
@@ -19,6 +20,7 @@ use crate::record::Record;
 use crate::steward::Mandate;
 use crate::upgrade::History;
 
+/// A field that `muster node show --json` has too has the same name and form.
 #[derive(Serialize)]
 struct Overview {
     running: bool,
@@ -29,29 +31,48 @@ struct Overview {
     version: String,
     id: Option<NodeId>,
     name: Option<Hostname>,
+    pool: Option<Name>,
     fleet: Option<Name>,
     connected: bool,
     /// The address in use, or why there is no link.
     link: String,
     /// Seconds by which this machine's clock is ahead of the coordinator's.
     clock_offset: Option<i64>,
-    /// In seconds since 1970.
-    certificate_expires_at: Option<i64>,
+    certificate_expires_at: Option<Moment>,
     transport: Option<Transport>,
     revision: Option<u64>,
     enforce: Option<bool>,
     converged: bool,
     healthy: bool,
-    #[serde(flatten)]
-    status: Status,
+    busy: Option<String>,
+    failure: Option<String>,
+    paused_until: Option<Moment>,
+    resources: Vec<ResourceStatus>,
+    checks: Vec<CheckStatus>,
+    vrrp: Vec<VrrpStatus>,
+    backends: Vec<BackendStatus>,
     upgrade: Upgrade,
+}
+
+/// Seconds since 1970, shown as in RFC 3339.
+#[derive(Clone, Copy)]
+struct Moment(u64);
+
+impl Serialize for Moment {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const END_OF_9999: u64 = 253_402_300_799;
+        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(self.0.min(END_OF_9999));
+        serializer.collect_str(&humantime::format_rfc3339_seconds(time))
+    }
 }
 
 impl Overview {
     fn new(layout: &Layout, stamp: &Stamp, link: String, status: Status, upgrade: Upgrade) -> Self {
         let identity = Identity::read(layout).ok().flatten();
-        let certificate_expires_at = identity.as_ref().map(|known| known.expires_at);
-        let (id, name, fleet) = identity.map(|known| (Some(known.node), known.name, known.fleet)).unwrap_or_default();
+        let certificate_expires_at = identity.as_ref().map(|known| Moment(known.expires_at.try_into().unwrap_or(0)));
+        let (id, name, pool, fleet) =
+            identity.map(|known| (Some(known.node), known.name, known.pool, known.fleet)).unwrap_or_default();
+        let Status { busy, failure, paused_until, resources, checks, vrrp, backends, .. } = status;
         Self {
             running: false,
             pid: None,
@@ -59,6 +80,7 @@ impl Overview {
             version: stamp.version.clone(),
             id,
             name,
+            pool,
             fleet,
             connected: false,
             link,
@@ -69,7 +91,13 @@ impl Overview {
             enforce: None,
             converged: false,
             healthy: false,
-            status,
+            busy,
+            failure,
+            paused_until: paused_until.map(Moment),
+            resources,
+            checks,
+            vrrp,
+            backends,
             upgrade,
         }
     }
@@ -97,7 +125,7 @@ pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Re
         revision: reports.header.as_ref().map(|header| header.revision),
         enforce: reports.header.as_ref().map(|header| header.enforce),
         converged: has_verdict && status.resources.iter().all(|resource| resource.state == ResourceState::Converged),
-        healthy: status.checks.iter().all(|check| check.state == CheckState::Passing),
+        healthy: status.is_healthy(),
         ..Overview::new(layout, stamp, link, status.clone(), reports.upgrade.clone())
     }
     .answer()
@@ -112,8 +140,7 @@ pub fn of_stopped(layout: &Layout, stamp: &Stamp) -> Result<Answer> {
     };
     let (mandate, failure) =
         Mandate::read(layout).map_or_else(|error| (None, Some(error.to_string())), |mandate| (mandate, None));
-    let about = mandate.as_ref().map(Mandate::received);
-    let status = Status { about, failure, paused_until: pause::until(layout), ..Status::default() };
+    let status = Status { failure, paused_until: pause::until(layout), ..Status::default() };
     let upgrade =
         Upgrade { failed: History::read(layout).ok().flatten().and_then(|past| past.failed), ..Upgrade::default() };
     let (revision, enforce) = mandate.map(|mandate| (mandate.header.revision, mandate.header.enforce)).unzip();
@@ -131,7 +158,7 @@ fn item(f: &mut fmt::Formatter<'_>, state: impl Display, name: impl Display, rem
 
 impl Display for Overview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (status, upgrade) = (&self.status, &self.upgrade);
+        let upgrade = &self.upgrade;
         match (&self.id, &self.name, &self.fleet) {
             (Some(id), Some(name), Some(fleet)) => row(f, "node", format_args!("{name} ({id}) of fleet {fleet}"))?,
             (Some(id), ..) => row(f, "node", id)?,
@@ -149,7 +176,7 @@ impl Display for Overview {
             row(f, "clock", format_args!("wrong here or there: it is {how} the coordinator's"))?;
         }
         if let Some(revision) = self.revision {
-            let standing = match &status.busy {
+            let standing = match &self.busy {
                 _ if !self.running => "stored",
                 Some(busy) => busy,
                 None if self.converged => "converged",
@@ -160,8 +187,8 @@ impl Display for Overview {
         } else if self.connected {
             row(f, "state", "none yet; the node may be waiting for `muster node approve`")?;
         }
-        status.failure.iter().try_for_each(|failure| row(f, "failure", failure))?;
-        if let Some(until) = status.paused_until {
+        self.failure.iter().try_for_each(|failure| row(f, "failure", failure))?;
+        if let Some(Moment(until)) = self.paused_until {
             row(f, "paused", format_args!("for {} more; `muster-agent resume` ends it", roughly(pause::left(until))))?;
         }
         upgrade.busy.iter().chain(&upgrade.obstacle).try_for_each(|text| row(f, "upgrade", text))?;
@@ -169,18 +196,18 @@ impl Display for Overview {
             row(f, "upgrade", format_args!("{} failed here: {}", failed.commit.short(), failed.cause))?;
         }
 
-        if !(status.resources.is_empty() && status.checks.is_empty()) {
+        if !(self.resources.is_empty() && self.checks.is_empty()) {
             writeln!(f)?;
         }
-        for resource in &status.resources {
+        for resource in &self.resources {
             let repairs = (resource.repairs > 0).then(|| format!("changes by hand put back: {}", resource.repairs));
             item(f, resource.state, &resource.key, resource.message.as_deref().or(repairs.as_deref()))?;
             resource.diff.iter().flat_map(|diff| diff.lines()).try_for_each(|line| writeln!(f, "{:14}{line}", ""))?;
         }
-        for check in &status.checks {
+        for check in &self.checks {
             item(f, check.state, format_args!("check:{}", check.name), check.message.as_deref())?;
         }
-        for vrrp in &status.vrrp {
+        for vrrp in &self.vrrp {
             let addresses = vrrp.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
             item(
                 f,
@@ -190,5 +217,41 @@ impl Display for Overview {
             )?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_shared::report::VrrpState;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_json_keeps_its_fields_and_a_node_with_a_vrrp_fault_is_not_healthy() {
+        let root = tempfile::tempdir().unwrap();
+        let layout = Layout::new(Some(root.path().into()));
+        layout.prepare().unwrap();
+        std::fs::write(layout.state(Identity::FILE), include_str!("record/tests/identity.json")).unwrap();
+        let (commit, arch) = ("3f2c1ab".parse().unwrap(), "x86_64".parse().unwrap());
+        let stamp = Stamp { program: String::new(), commit, version: "0.1.0".into(), arch };
+        let vrrp = vec![crate::vrrp::instance::Instance::new("front", VrrpState::Fault).status()];
+        let status = Status { paused_until: Some(u64::MAX), vrrp, ..Status::default() };
+        let reports = Reports { status: status.into(), ..Reports::default() };
+
+        let expected = json!({
+            "running": true, "pid": std::process::id(), "commit": "3f2c1ab", "version": "0.1.0",
+            "id": "0123456789ab", "name": "lb-1", "pool": "lb", "fleet": "prod",
+            "connected": false, "link": "connecting", "transport": null, "clock_offset": null,
+            "certificate_expires_at": "2027-01-15T08:00:00Z", "paused_until": "9999-12-31T23:59:59Z",
+            "revision": null, "enforce": null, "converged": false, "healthy": false, "busy": null, "failure": null,
+            "resources": [], "checks": [], "backends": [],
+            "vrrp": [{
+                "instance": "front", "router_id": null, "addresses": [], "state": "fault",
+                "drainable": false, "problem": null, "repairs": 0
+            }],
+            "upgrade": {"on_trial": false, "busy": null, "obstacle": null, "failed": null}
+        });
+        assert_eq!(of_running(&layout, &stamp, &LinkState::Down("connecting".into()), &reports).json, expected);
     }
 }

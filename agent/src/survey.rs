@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use crate::facts::{self, Changes, Sampler};
+use crate::facts::addresses::Changes;
+use crate::facts::{self, Sampler};
 use crate::layout::Layout;
 use crate::link::Reports;
 use crate::reconcile::Outcome;
@@ -22,35 +23,34 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 /// The addresses that VRRP moves. They are stored, because the first report after a start comes before the
 /// reconciler knows them, and a VIP taken for the node's own address would change what templates render.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Floating {
+struct Vips {
     addresses: BTreeSet<IpAddr>,
 }
 
-record!(Floating, "floating.json");
+record!(Vips, "vips.json");
 
 #[derive(Clone)]
 pub struct Survey {
     layout: Layout,
     reports: watch::Sender<Reports>,
-    floating: watch::Sender<Floating>,
+    vips: watch::Sender<Vips>,
 }
 
 impl Survey {
     pub fn new(layout: Layout, reports: watch::Sender<Reports>) -> Self {
-        let floating = watch::Sender::new(Floating::read_or_default(&layout));
-        Self { layout, reports, floating }
+        let vips = watch::Sender::new(Vips::read_or_default(&layout));
+        Self { layout, reports, vips }
     }
 
     pub fn follow(&self, outcome: &Outcome) {
-        let known = self.floating.borrow().clone();
-        let mut floating =
-            if outcome.serial > 0 && outcome.busy.is_none() { Floating::default() } else { known.clone() };
-        floating.addresses.extend(outcome.vrrp.iter().flat_map(|instance| &instance.addresses));
-        if floating != known {
-            if let Err(error) = floating.write(&self.layout) {
+        let known = self.vips.borrow().clone();
+        let mut vips = if outcome.serial > 0 && outcome.busy.is_none() { Vips::default() } else { known.clone() };
+        vips.addresses.extend(outcome.vrrp.iter().flat_map(|instance| &instance.addresses));
+        if vips != known {
+            if let Err(error) = vips.write(&self.layout) {
                 tracing::warn!("{error}");
             }
-            self.floating.send_replace(floating);
+            self.vips.send_replace(vips);
         }
         self.refresh();
     }
@@ -59,12 +59,12 @@ impl Survey {
         if self.layout.is_simulated() {
             return;
         }
-        let mut floating = Vec::from_iter(self.floating.borrow().addresses.iter().copied());
+        let mut vips = Vec::from_iter(self.vips.borrow().addresses.iter().copied());
         // keepalived may put an address up before the reconciler has heard of it, or even has a target.
         if self.layout.locate(KEEPALIVED_PID).exists() {
-            floating.extend(Config::on_disk(&self.layout).addresses());
+            vips.extend(Config::on_disk(&self.layout).addresses());
         }
-        let facts = facts::facts(&self.layout, &floating);
+        let facts = facts::facts(&self.layout, &vips);
         self.reports.send_if_modified(|reports| std::mem::replace(&mut reports.facts, facts) != reports.facts);
     }
 

@@ -1,8 +1,8 @@
 //! State on disk: replaced whole, synced before it counts, and marked with its format.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -24,6 +24,15 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     // Power fails here: the old file stands, and the next call overwrites the draft.
     fs::rename(&draft, path).inspect_err(|_| _ = fs::remove_file(&draft))?;
     sync_parent(path)
+}
+
+/// Makes a directory that only its owner can enter, unless it is there.
+pub fn create_directory(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| sync_parent(path));
+    made.map_err(|error| naming("create", path, &error))
 }
 
 /// Makes the creation, renaming or removal of `path` survive a power failure.

@@ -1,4 +1,12 @@
 //! What Muster's agent and coordinator must agree on: names, the desired state, reports, the wire and trust.
+//!
+//! # What is stable
+//!
+//! The Rust interface is not: the crate is not published, and any commit may change it. What outlives a process is:
+//!
+//! - the frames of [`wire`], and so the order and types of the fields of all that they carry;
+//! - the names under which [`desired`], [`report`], [`exports`] and [`checkup`] are stored or printed as JSON;
+//! - the ALPN and the certificate profile of [`transport`], the text of a join [`token`], and the [`stamp`].
 
 pub mod agent_arguments;
 pub mod blob;

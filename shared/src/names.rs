@@ -190,7 +190,7 @@ impl NodeId {
 
 impl Commit {
     /// Whether the build had uncommitted changes, so that the commit alone does not identify it.
-    pub fn is_dirty(&self) -> bool {
+    pub(crate) fn is_dirty(&self) -> bool {
         self.0.ends_with("-dirty")
     }
 

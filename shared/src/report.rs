@@ -8,11 +8,17 @@ use serde::{Deserialize, Serialize};
 use crate::blob::Hash;
 use crate::desired::{Generation, ResourceKey};
 use crate::names::{Commit, Name};
+use crate::text;
 
 /// Agents cut each message to this many bytes.
 pub const MAX_MESSAGE: usize = 2000;
 /// Agents leave out further diffs once a status holds this many bytes of them.
 pub const MAX_DIFFS: usize = 256 << 10;
+
+/// Cuts text to [`MAX_MESSAGE`], the ellipsis included.
+pub fn message(text: &str) -> String {
+    text::clip(text, MAX_MESSAGE - '…'.len_utf8())
+}
 
 /// What seldom changes. Sent on connecting, and when it changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +87,16 @@ pub struct Status {
     pub backends: Vec<BackendStatus>,
 }
 
+impl Status {
+    /// Every check passes, and no VRRP instance is in trouble.
+    pub fn is_healthy(&self) -> bool {
+        let is_well = |instance: &VrrpStatus| {
+            !matches!(instance.state, VrrpState::Fault | VrrpState::Stopped) && instance.problem.is_none()
+        };
+        self.checks.iter().all(|check| check.state == CheckState::Passing) && self.vrrp.iter().all(is_well)
+    }
+}
+
 /// Identifies a desired state that a node has received.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Received {
@@ -99,6 +115,12 @@ pub struct ResourceStatus {
     pub diff: Option<String>,
     /// How often a change made by someone else was put back since the agent started.
     pub repairs: u32,
+}
+
+impl ResourceStatus {
+    pub fn new(key: &str, state: ResourceState, remark: Option<String>) -> Self {
+        Self { key: key.to_owned(), state, message: remark.as_deref().map(message), diff: None, repairs: 0 }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 pub const MAX_LINES: u32 = 10_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Task {
     Exec { command: Command, timeout: Duration },
     Logs { unit: Option<Unit>, lines: u32 },

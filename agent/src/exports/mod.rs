@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use muster_shared::desired::{Resource, ResourceKey};
 use muster_shared::exports::{self, ExportSource, Record};
-use muster_shared::report::{MAX_MESSAGE, ResourceState, ResourceStatus};
-use muster_shared::text::clip;
+use muster_shared::report::{ResourceState, ResourceStatus};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -214,10 +213,10 @@ impl Exports {
         let sources = self.sources.iter().flatten().filter(|(_, source)| !source.is_held);
         let refused = |why| (ResourceState::Failed, Some(format!("{why}; the last set stands")));
         let whole = self.refusal.iter().map(move |why| (SET_KEY.to_owned(), refused(why)));
-        sources.map(|(key, source)| (key.clone(), source.state())).chain(whole).map(|(key, (state, message))| {
-            let message = message.map(|message| clip(&message, MAX_MESSAGE));
-            ResourceStatus { key, state, message, diff: None, repairs: 0 }
-        })
+        sources
+            .map(|(key, source)| (key.clone(), source.state()))
+            .chain(whole)
+            .map(|(key, (state, message))| ResourceStatus::new(&key, state, message))
     }
 
     /// Wakes when [`Self::advance`] has work. Safe to cancel.

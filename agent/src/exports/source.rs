@@ -20,8 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::capture::{self, Keep};
 use crate::host::lock;
-use crate::host::place::{OnlyLook, Place};
-use crate::host::process::path_of;
+use crate::host::place::{OnlyLook, Place, path_of};
 use crate::layout::Layout;
 use crate::reconcile::Watcher;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_shared::desired::{FloatingSpec, Route};
 use muster_shared::text::{clip, one_line};
 use serde_json::Value;
@@ -43,7 +44,7 @@ impl Api<'_> {
     pub async fn call(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value, Fault> {
         let secret = self.0.credentials.0.trim();
         let (scheme, spelled) = match self.0.route {
-            Route::Ibm { .. } => ("Basic", base64(secret.as_bytes())),
+            Route::Ibm { .. } => ("Basic", BASE64_STANDARD.encode(secret)),
             _ => ("Bearer", secret.to_owned()),
         };
         if spelled.is_empty() || !spelled.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -82,9 +83,4 @@ impl Api<'_> {
             _ => Ok(()),
         }
     }
-}
-
-pub fn base64(bytes: &[u8]) -> String {
-    let value = muster_shared::durable::base64_bytes::serialize(bytes, serde_json::value::Serializer);
-    value.unwrap_or_default().as_str().unwrap_or_default().to_owned()
 }

@@ -185,6 +185,7 @@ fn take_line(rest: &mut &[u8]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
     use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
     use super::*;
@@ -210,7 +211,7 @@ mod tests {
         let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed([name.to_owned()]).unwrap());
         let trusted = if is_trusted { own.cert.der() } else { other.cert.der() };
         let mut bundle = tempfile::NamedTempFile::new().unwrap();
-        let base64 = super::super::api::base64(trusted);
+        let base64 = BASE64_STANDARD.encode(trusted);
         writeln!(bundle, "-----BEGIN CERTIFICATE-----\n{base64}\n-----END CERTIFICATE-----").unwrap();
         let config = ServerConfig::builder_with_provider(muster_shared::transport::crypto());
         let config = (config.with_safe_default_protocol_versions().unwrap().with_no_client_auth())

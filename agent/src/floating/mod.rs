@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use self::clouds::Standing;
 use self::schedule::Schedule;
 use crate::host::lock;
+use crate::news::publish;
 
 /// One for each address. It begins as a backup, and stops when it is dropped.
 pub struct Mover {
@@ -45,7 +46,7 @@ impl Mover {
     }
 
     pub fn set_master(&self, is_master: bool) {
-        self.is_master.send_if_modified(|known| std::mem::replace(known, is_master) != is_master);
+        publish(&self.is_master, is_master);
     }
 
     /// The other master may have taken the address.

@@ -8,10 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use muster_shared::desired::{CheckSpec, Resource, ResourceKey};
-use muster_shared::report::{CheckStatus, MAX_MESSAGE};
-use muster_shared::text;
+use muster_shared::report::{self, CheckStatus};
 use tokio::sync::{Notify, watch};
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::verdict::Verdict;
@@ -112,13 +111,12 @@ async fn repeat(
     loop {
         let began = Instant::now();
         doubts.mark_unchanged();
-        // A probe that is stuck is waited for again, not joined by another thread.
-        let mut probing = stuck.take_if(|probing: &mut JoinHandle<_>| !probing.is_finished()).unwrap_or_else(|| {
-            let (probe, limit, layout) = (spec.probe.clone(), spec.timeout, layout.clone());
-            spawn_blocking(move || probe::run(&probe, limit, &layout))
-        });
+        // A probe that is stuck is waited for again, not joined by another.
+        let mut probing = stuck
+            .take_if(|probing: &mut JoinHandle<_>| !probing.is_finished())
+            .unwrap_or_else(|| tokio::spawn(probe::run(spec.probe.clone(), spec.timeout, layout.clone())));
         let result = match timeout(spec.timeout.saturating_add(OVERRUN), &mut probing).await {
-            Ok(Ok(result)) => result.map_err(|error| text::clip(&format!("{error:#}"), MAX_MESSAGE - '…'.len_utf8())),
+            Ok(Ok(result)) => result.map_err(|error| report::message(&format!("{error:#}"))),
             Ok(Err(error)) => Err(error.to_string()),
             Err(_) => {
                 stuck = Some(probing);

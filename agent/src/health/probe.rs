@@ -1,7 +1,7 @@
-//! Asks a service once how it is. Blocks.
+//! Asks a service once how it is.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,21 +11,35 @@ use muster_shared::names::Endpoint;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme, StreamOwned};
+use tokio::task::spawn_blocking;
 
 use crate::host::process::Process;
 use crate::host::systemd::UnitState;
 use crate::layout::Layout;
+use crate::link::resolve::resolve;
 
 /// The most that is read in search of the status line.
 const MAX_HEAD: u64 = 16 << 10;
 /// So much of an answer is read before hanging up, so that the server logs no reset.
 const MAX_DRAINED: u64 = 64 << 10;
 
-pub fn run(probe: &Probe, timeout: Duration, layout: &Layout) -> Result<()> {
+pub async fn run(probe: Probe, timeout: Duration, layout: Layout) -> Result<()> {
+    let began = Instant::now();
+    let targets = match &probe {
+        Probe::Tcp(address) | Probe::Http { address, .. } => {
+            resolve(address).await.with_context(|| format!("cannot resolve {address}"))?
+        }
+        Probe::Unit(_) | Probe::Command(_) => Vec::new(),
+    };
+    spawn_blocking(move || ask(&probe, &targets, (began, timeout), &layout)).await?
+}
+
+/// Blocks. `targets` are what the probe's address stands for.
+fn ask(probe: &Probe, targets: &[SocketAddr], (began, timeout): (Instant, Duration), layout: &Layout) -> Result<()> {
     match probe {
-        Probe::Tcp(address) => Timed::connect(address, timeout).map(drop),
+        Probe::Tcp(address) => Timed::connect(address, targets, began, timeout).map(drop),
         Probe::Http { tls, address, path, status } => {
-            let mut stream = Timed::connect(address, timeout)?;
+            let mut stream = Timed::connect(address, targets, began, timeout)?;
             let answer =
                 if *tls { get(secure(&mut stream, address)?, address, path) } else { get(&mut stream, address, path) };
             let answer = answer.with_context(|| format!("GET {path} from {address} failed"))?;
@@ -75,12 +89,10 @@ struct Timed {
 }
 
 impl Timed {
-    fn connect(address: &Endpoint, timeout: Duration) -> Result<Self> {
-        let began = Instant::now();
-        let found = address.as_str().to_socket_addrs().with_context(|| format!("cannot resolve {address}"))?;
+    fn connect(address: &Endpoint, targets: &[SocketAddr], began: Instant, timeout: Duration) -> Result<Self> {
         let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
-        for candidate in found {
-            match left(began, timeout).and_then(|left| TcpStream::connect_timeout(&candidate, left)) {
+        for target in targets {
+            match left(began, timeout).and_then(|left| TcpStream::connect_timeout(target, left)) {
                 Ok(stream) => return Ok(Self { stream, began, timeout }),
                 Err(error) => failure = error,
             }
@@ -190,10 +202,13 @@ mod tests {
         stream.write_all(answer.as_bytes()).and_then(|()| stream.flush()).unwrap();
     }
 
+    fn verdict(probe: Probe, seconds: u64) -> Result<()> {
+        crate::daemon::block_on(run(probe, Duration::from_secs(seconds), Layout::new(None)))
+    }
+
     fn http(tls: bool, address: Endpoint, status: Option<u16>, seconds: u64) -> String {
         let probe = Probe::Http { tls, address, path: "/up now\r\n?x=1".into(), status };
-        run(&probe, Duration::from_secs(seconds), &Layout::new(None))
-            .map_or_else(|error| format!("{error:#}"), |()| "ok".into())
+        verdict(probe, seconds).map_or_else(|error| format!("{error:#}"), |()| "ok".into())
     }
 
     #[test]
@@ -238,8 +253,9 @@ mod tests {
 
     #[test]
     fn tcp_passes_while_something_listens() {
-        let tcp = |address| run(&Probe::Tcp(address), Duration::from_secs(60), &Layout::new(None));
+        let tcp = |address| verdict(Probe::Tcp(address), 60);
         tcp(serve(drop)).unwrap();
+        tcp(serve(drop).as_str().replace("127.0.0.1", "localhost").parse().unwrap()).unwrap();
         let bound = tokio::net::TcpSocket::new_v4().unwrap();
         bound.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let error = tcp(bound.local_addr().unwrap().to_string().parse().unwrap()).unwrap_err();

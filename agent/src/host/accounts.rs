@@ -1,10 +1,12 @@
 //! User and group names. A static glibc cannot load NSS modules, so this reads the files and then asks `getent`.
 
-use std::fs;
+use std::ffi::OsString;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use muster_shared::names::Account;
+use nix::unistd::geteuid;
 
 use super::process::Process;
 use crate::layout::Layout;
@@ -15,6 +17,20 @@ pub fn user_id(layout: &Layout, user: &Account) -> Result<u32> {
 
 pub fn group_id(layout: &Layout, group: &Account) -> Result<u32> {
     look_up(layout, "group", group.as_str()).with_context(|| format!("this machine knows no group {group}"))
+}
+
+/// systemd sets no `HOME` for a service of root's, and `std::env::home_dir` would then ask NSS.
+pub fn own_home() -> Option<OsString> {
+    env::var_os("HOME").filter(|home| !home.is_empty()).or_else(|| {
+        home_of(&String::from_utf8_lossy(&fs::read("/etc/passwd").ok()?), geteuid().as_raw()).map(OsString::from)
+    })
+}
+
+fn home_of(passwd: &str, uid: u32) -> Option<&str> {
+    passwd.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
+        [_, _, id, _, _, home, ..] if id.parse() == Ok(uid) => Some(home),
+        _ => None,
+    })
 }
 
 fn look_up(layout: &Layout, database: &str, name: &str) -> Option<u32> {
@@ -45,5 +61,6 @@ mod tests {
         let id = |name: &str| user_id(&layout, &name.parse().unwrap()).map_err(|error| error.to_string());
         assert_eq!([id("web"), id("root"), id("55")], [Ok(4321), Ok(0), Ok(55)]);
         assert_eq!(id("nobody-here").unwrap_err(), "this machine knows no user nobody-here");
+        assert_eq!(home_of("+\nweb:x:7:0::/srv:\nroot:x:0:0:root:/root:/bin/sh\n", 0), Some("/root"));
     }
 }

@@ -16,8 +16,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, fchownat, linkat, symlinkat, unlinkat};
 
-use super::place::Place;
-use super::process::path_of;
+use super::place::{Place, path_of};
 
 /// Globs skip the dot, and run-parts, cron and logrotate the tilde. The next attempt at the path finds it again.
 fn draft_name(place: &Place) -> String {

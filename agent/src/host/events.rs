@@ -1,9 +1,11 @@
 //! Waits, without blocking, for the kernel's news on a file descriptor.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::sys::inotify::{InitFlags, Inotify, InotifyEvent};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType};
 use tokio::net::unix::pipe::Receiver;
 
 /// tokio's `AsyncFd` takes unsafe code to make. Its pipe owns the descriptor instead, and will poll any kind.
@@ -20,6 +22,36 @@ impl Readiness {
             std::future::pending().await
         }
         let _ = self.0.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+    }
+}
+
+pub struct Netlink {
+    socket: OwnedFd,
+    readiness: Readiness,
+}
+
+impl Netlink {
+    pub fn subscribe(protocol: SockProtocol, groups: u32) -> io::Result<Self> {
+        let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+        let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
+        socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+        Ok(Self { readiness: Readiness::of(socket.try_clone()?)?, socket })
+    }
+
+    /// Returns once a message that `matters` has come, or the kernel has had to drop some. Safe to cancel.
+    pub async fn wait_for(&self, matters: fn(&[u8]) -> bool) {
+        let mut is_news = false;
+        while !is_news {
+            self.readiness.wait().await;
+            let mut message = vec![0; 8 << 10];
+            loop {
+                is_news |= match socket::recv(self.socket.as_raw_fd(), &mut message, MsgFlags::empty()) {
+                    Ok(length) => matters(&message[..length]),
+                    Err(Errno::ENOBUFS) => true,
+                    Err(_) => break,
+                };
+            }
+        }
     }
 }
 

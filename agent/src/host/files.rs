@@ -1,23 +1,21 @@
 //! Looks at managed paths, and gives them a [`Shape`].
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, DirBuilder, File, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail};
 use muster_shared::blob::{Blob, Hash};
-use muster_shared::diff;
+use muster_shared::{clock, diff, durable};
 use nix::errno::Errno;
 use nix::fcntl::readlinkat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use serde::{Deserialize, Serialize};
 
-use super::place::{Guide, OnlyLook, Place};
-use super::process::path_of;
+use super::place::{Guide, OnlyLook, Place, path_of};
 use super::shape::{self, Attributes, SELINUX_LABEL, Shape, Source};
 use super::{draft, lock};
 use crate::layout::Layout;
@@ -63,7 +61,7 @@ impl Files {
     /// A private directory for what must not outlive this process.
     pub fn staging(&self) -> io::Result<PathBuf> {
         let staging = self.layout.state("staging");
-        DirBuilder::new().recursive(true).mode(0o700).create(&staging)?;
+        durable::create_directory(&staging)?;
         Ok(staging)
     }
 
@@ -137,7 +135,7 @@ impl Files {
         if let Some((_, hash)) = lock(&self.hashes).get(path).filter(|(known, _)| *known == stamp) {
             return Ok(*hash);
         }
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
+        let now = clock::now();
         let hash = Blob::of_reader(file).with_context(|| format!("cannot read {}", path.display()))?.hash;
         // Timestamps are coarse, so a file that has just changed can change again under the same stamp.
         if now - found.ctime() > 2 {

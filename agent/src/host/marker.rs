@@ -5,8 +5,8 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use super::warden::kill_group;
+use crate::facts::boot_id;
 
 /// It is not synced, since no process outlives a power failure.
 pub fn leave(marker: &Path, pid: u32) {
@@ -22,8 +22,7 @@ pub fn outwait(marker: &Path, timeout: Duration) {
     let began = Instant::now();
     while identity(pid).as_deref() == Some(known) {
         if began.elapsed() > timeout {
-            let _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
-            return;
+            return kill_group(pid);
         }
         thread::sleep(Duration::from_millis(50));
     }
@@ -34,5 +33,5 @@ fn identity(pid: u32) -> Option<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     fields.next().filter(|state| *state != "Z")?;
-    Some(format!("{} {}", fields.nth(18)?, fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?))
+    Some(format!("{} {}", fields.nth(18)?, boot_id()))
 }

@@ -11,6 +11,7 @@ pub mod place;
 pub mod process;
 pub mod shape;
 pub mod systemd;
+pub mod warden;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,16 +1,14 @@
 //! Muster's nftables table, by way of `nft`.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use muster_shared::desired::FIREWALL_TABLE;
-use nix::errno::Errno;
-use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType};
+use nix::sys::socket::SockProtocol;
 
-use super::events::Readiness;
+use super::events::Netlink;
 use super::process::{self, Process};
 
 pub const PROGRAM: &str = "nft";
@@ -41,40 +39,19 @@ pub fn delete() -> Result<()> {
 }
 
 /// The kernel's news of changes to the table.
-pub struct Monitor {
-    socket: OwnedFd,
-    readiness: Readiness,
-}
+pub struct Monitor(Netlink);
 
 impl Monitor {
     pub fn new() -> io::Result<Self> {
         // NFNLGRP_NFTABLES is group 7.
-        const GROUPS: u32 = 1 << 6;
-        let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
-        let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, SockProtocol::NetlinkNetFilter)?;
-        socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, GROUPS))?;
-        Ok(Self { readiness: Readiness::of(socket.try_clone()?)?, socket })
+        Netlink::subscribe(SockProtocol::NetlinkNetFilter, 1 << 6).map(Self)
     }
 
     /// Never returns if there is no monitor. Safe to cancel.
     pub async fn changed(monitor: Option<&Self>) {
-        let Some(monitor) = monitor else { return std::future::pending().await };
-        loop {
-            monitor.readiness.wait().await;
-            let (mut message, mut is_ours) = (vec![0; 8 << 10], false);
-            loop {
-                is_ours |= match socket::recv(monitor.socket.as_raw_fd(), &mut message, MsgFlags::empty()) {
-                    // Each message names its table. Those of Kubernetes and fail2ban change all the time.
-                    Ok(length) => {
-                        message[..length].windows(FIREWALL_TABLE.len()).any(|word| word == FIREWALL_TABLE.as_bytes())
-                    }
-                    Err(Errno::ENOBUFS) => true,
-                    Err(_) => break,
-                };
-            }
-            if is_ours {
-                return;
-            }
-        }
+        let Some(Self(news)) = monitor else { return std::future::pending().await };
+        // Each message names its table. Those of Kubernetes and fail2ban change all the time.
+        news.wait_for(|message| message.windows(FIREWALL_TABLE.len()).any(|word| word == FIREWALL_TABLE.as_bytes()))
+            .await;
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -12,7 +13,6 @@ use nix::fcntl::{OFlag, open, openat, readlinkat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{getegid, geteuid};
 
-use super::process::path_of;
 use super::shape::ACL;
 use crate::layout::{Layout, STATE_DIR};
 
@@ -144,6 +144,11 @@ impl Place {
     pub fn sync(&self) -> io::Result<()> {
         File::open(path_of(&self.directory))?.sync_all()
     }
+}
+
+/// A path that leads this process to what it has open as `fd`.
+pub fn path_of(fd: impl AsFd) -> PathBuf {
+    Path::new("/proc/self/fd").join(fd.as_fd().as_raw_fd().to_string())
 }
 
 /// In reverse order.

@@ -6,17 +6,16 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 
-use super::marker;
+use super::warden::{Warden, kill_group};
+use super::{accounts, marker};
 use crate::layout::Layout;
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -41,7 +40,7 @@ impl Process {
     pub fn new(program: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>, timeout: Duration) -> Self {
         let mut command = Command::new(program);
         command.args(arguments).env_clear().env("PATH", search_path()).env("LANG", "C.UTF-8");
-        command.envs(env::home_dir().map(|home| ("HOME", home)));
+        command.envs(accounts::own_home().map(|home| ("HOME", home)));
         command.current_dir("/").stdin(Stdio::null()).process_group(0);
         let (withhold_output, kill_leftovers, accept_any_status, outlive_agent, marker) = Default::default();
         let (name, max_output) = (program.to_owned(), MAX_OUTPUT);
@@ -77,7 +76,7 @@ impl Process {
         self
     }
 
-    /// Kills what the program leaves running in its group, so that a repeated command piles nothing up.
+    /// Nothing of its group outlives the run or the agent, so that a repeated command piles nothing up.
     pub fn kill_leftovers(mut self) -> Self {
         self.kill_leftovers = true;
         self
@@ -127,12 +126,13 @@ impl Process {
         // It holds the pipe's writing end, which would keep the end of the output from ever arriving.
         drop(command);
         let mut child = spawned.with_context(|| format!("cannot run {program}"))?;
+        let _warden = kill_leftovers.then(|| Warden::over(child.id()));
         self.marker.iter().for_each(|marker| marker::leave(marker, child.id()));
         let mut output = Output { pipe, tail: Vec::new(), most: max_output };
         let status = wait(&mut child, &mut output, timeout);
         self.marker.iter().for_each(|marker| _ = fs::remove_file(marker));
         if status.is_none() || kill_leftovers {
-            let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
+            kill_group(child.id());
             let _ = child.kill();
             let _ = child.wait();
         } else if let Some(mut pipe) = output.pipe.take() {
@@ -223,14 +223,11 @@ pub fn is_missing(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-/// A path that leads this process to what it has open as `fd`.
-pub fn path_of(fd: impl AsFd) -> PathBuf {
-    use std::os::fd::AsRawFd;
-    Path::new("/proc/self/fd").join(fd.as_fd().as_raw_fd().to_string())
-}
-
 #[cfg(test)]
 mod tests {
+    use nix::sys::signal::Signal;
+    use nix::unistd::Pid;
+
     use super::*;
 
     fn shell(script: &str, seconds: u64) -> Process {

@@ -4,6 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use muster_shared::clock;
 
 use super::process::Process;
 
@@ -140,7 +141,7 @@ pub fn drive(verb: &str, unit: &str, withhold_log: bool) -> Result<()> {
         // A unit that a bad file has run into its start limit would refuse the good file too.
         let _ = systemctl("reset-failed", unit);
     }
-    let began = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let began = clock::now();
     systemctl(verb, unit).and_then(|()| survives(unit)).map_err(|error| {
         match log(unit, &["--lines=8", "--output=cat", &format!("--since=@{began}")]) {
             Ok(log) if !withhold_log && !log.trim().is_empty() => anyhow!("{error:#}\n{}", log.trim()),

@@ -57,8 +57,8 @@ pub struct Standing {
     pub available: Vec<Hash>,
     /// The last time that the launcher gave a binary up.
     pub fallback: Option<Fallback>,
-    /// That was just now: no agent has been started since. The first launchers do not say.
-    pub has_just_fallen_back: Option<bool>,
+    /// That was just now: no agent has been started since.
+    pub has_just_fallen_back: bool,
     /// Why the request was not carried out.
     pub refusal: Option<String>,
 }
@@ -134,7 +134,7 @@ mod tests {
                 on_trial: false,
                 available: vec![binary],
                 fallback,
-                has_just_fallen_back: Some(true),
+                has_just_fallen_back: true,
                 refusal: None,
             };
             let golden = format!(
@@ -142,12 +142,6 @@ mod tests {
             );
             assert_eq!(line(&standing), format!("{golden}\n").as_bytes());
             assert_eq!(serde_json::from_str::<Standing>(&golden).unwrap(), standing);
-
-            let first = format!(
-                r#"{{"binary":"{hex}","on_trial":false,"available":["{hex}"],"fallback":{{"number":1,"slot":{slot_json},"blame":"{word}","cause":"c"}},"refusal":null}}"#
-            );
-            let unsaid = Standing { has_just_fallen_back: None, ..standing };
-            assert_eq!(serde_json::from_str::<Standing>(&first).unwrap(), unsaid);
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Self-upgrade never replaces it, so a rollback never depends on the new binary. It has one thread and no runtime.
 
-pub mod child;
+pub(crate) mod child;
 pub mod contract;
 mod shelf;
 mod slots;
@@ -70,7 +70,7 @@ fn notify(state: NotifyState) {
     let _ = sd_notify::notify(&[state]);
 }
 
-pub fn run(layout: Layout) -> Result<ExitCode> {
+pub(crate) fn run(layout: Layout) -> Result<ExitCode> {
     let _ = nix::sys::prctl::set_name(c"muster-agent");
     let mask = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD]);
     mask.thread_block()?;
@@ -166,7 +166,7 @@ impl Launcher {
 
     fn standing(&self, binary: Hash, refusal: Option<String>) -> Standing {
         let (available, fallback) = (self.shelf.available(&self.slots), self.slots.fallback.clone());
-        let (on_trial, has_just_fallen_back) = (self.trial_deadline.is_some(), Some(self.has_just_fallen_back));
+        let (on_trial, has_just_fallen_back) = (self.trial_deadline.is_some(), self.has_just_fallen_back);
         Standing { binary, on_trial, available, fallback, has_just_fallen_back, refusal }
     }
 

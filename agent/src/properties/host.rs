@@ -151,7 +151,7 @@ fn packages(text: &str) {
 }
 
 fn hosts(before: &[u8]) {
-    use resources::hostname::hosts_with;
+    use resources::hostname::hosts::hosts_with;
     let names = ["lb-1.example.net", "lb-1"].map(str::to_owned);
     let named = hosts_with(before, &names);
     assert_eq!(hosts_with(&named, &names), named, "a second pass changed it");
@@ -173,5 +173,5 @@ fn etc(text: &str) {
         assert!(entries.any(|fields| fields[0] == "web" && fields.get(2).is_some_and(|own| own.parse() == Ok(id))));
         assert_ne!(id, u32::MAX, "to chown, this means no change");
     }
-    assert!(facts::passing_addresses(text).len() <= text.lines().count());
+    assert!(facts::addresses::passing_addresses(text).len() <= text.lines().count());
 }

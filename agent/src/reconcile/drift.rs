@@ -13,8 +13,7 @@ use nix::sys::inotify::{AddWatchFlags as Events, InotifyEvent, WatchDescriptor};
 
 use crate::host::events::{Notifier, Readiness};
 use crate::host::lock;
-use crate::host::place::{Guide, Place};
-use crate::host::process::path_of;
+use crate::host::place::{Guide, Place, path_of};
 use crate::layout::Layout;
 
 /// `IN_MASK_ADD`: a directory can hold one managed file and lie above another.

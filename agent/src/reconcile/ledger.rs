@@ -4,11 +4,9 @@
 //! newer agent understands is never rewritten.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use muster_shared::blob::{Blob, Hash};
@@ -22,6 +20,8 @@ use crate::host::lock;
 use crate::layout::Layout;
 use crate::record::advise;
 use crate::resources::{self, Kind, Original};
+
+const DIRECTORY: &str = "ledger";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -43,8 +43,8 @@ pub struct Entry {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejection {
     /// The group's [`super::group::Group::fingerprint`].
-    pub of: Hash,
-    pub why: String,
+    pub fingerprint: Hash,
+    pub reason: String,
 }
 
 impl Entry {
@@ -88,7 +88,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn open(layout: &Layout) -> Result<Self> {
-        let directory = layout.state("ledger");
+        let directory = layout.state(DIRECTORY);
         let mut contents = Contents::default();
         let listing = match fs::read_dir(&directory) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -99,7 +99,7 @@ impl Ledger {
             if path.extension().is_none_or(|extension| extension != "json") {
                 continue;
             }
-            let Some(Record { key, needs, entry }) = Record::load(&path).map_err(|error| advise(error, "ledger"))?
+            let Some(Record { key, needs, entry }) = Record::load(&path).map_err(|error| advise(error, DIRECTORY))?
             else {
                 continue;
             };
@@ -140,7 +140,7 @@ impl Ledger {
         if entry.is_void() {
             self.delete(key)?;
         } else {
-            self.make_directories()?;
+            durable::create_directory(&self.layout.state(DIRECTORY))?;
             let needs = entry.versions().filter_map(Resource::content).collect();
             Record { key: key.to_owned(), needs, entry: serde_json::to_value(entry)? }.save(&self.path(key))?;
             lock(&self.contents).entries.insert(key.to_owned(), entry.clone());
@@ -172,17 +172,28 @@ impl Ledger {
         Ok(())
     }
 
-    fn make_directories(&self) -> Result<()> {
-        let directory = self.layout.state("ledger");
-        if !directory.is_dir() {
-            (DirBuilder::new().recursive(true).mode(0o700).create(&directory))
-                .and_then(|()| durable::sync_parent(&directory))
-                .with_context(|| format!("cannot create {}", directory.display()))?;
-        }
-        Ok(())
-    }
-
     fn path(&self, key: &str) -> PathBuf {
-        self.layout.state("ledger").join(format!("{:.32}.json", Hash::of(key.as_bytes())))
+        self.layout.state(DIRECTORY).join(format!("{:.32}.json", Hash::of(key.as_bytes())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::tests::{assert_keeps, assert_opens_whole};
+
+    #[test]
+    fn a_released_entry_opens_whole_and_is_written_under_the_same_name() {
+        let (released, key) = (include_str!("../record/tests/ledger.json"), "file:/etc/motd");
+        assert_opens_whole::<Record>(released);
+        let root = tempfile::tempdir().unwrap();
+        let layout = Layout::new(Some(root.path().into()));
+        let path = layout.state("ledger/2f03b746e8ae84861745d04bbc741b4a.json");
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, released)).unwrap();
+
+        let ledger = Ledger::open(&layout).unwrap();
+        let entry = Record::load(&path).unwrap().unwrap().entry;
+        assert_keeps(&entry, &serde_json::to_value(ledger.get(key)).unwrap(), "/entry");
+        assert_eq!(ledger.path(key), path);
     }
 }

@@ -7,7 +7,6 @@ use muster_shared::report::{ResourceState, ResourceStatus};
 
 use super::group::{Goal, Group};
 use super::order::Step;
-use super::pass;
 use crate::resources::Stage;
 
 /// Repairs that follow each other within this time are a fight with another program.
@@ -88,13 +87,13 @@ impl Slot {
         match &self.statuses {
             Some(statuses) => all.extend(statuses.iter().cloned()),
             None => all.extend(self.group.members.iter().map(|(key, goal)| match goal {
-                Goal::Standing(state, why) => pass::status(key, *state, Some(why.clone())),
-                _ => pass::status(key, ResourceState::Pending, None),
+                Goal::Standing(state, why) => ResourceStatus::new(key, *state, Some(why.clone())),
+                _ => ResourceStatus::new(key, ResourceState::Pending, None),
             })),
         }
         let Some((state, why)) = &self.waits else { return };
         for status in all[first..].iter_mut().filter(|status| status.state == ResourceState::Pending) {
-            *status = pass::status(&status.key, *state, Some(why.clone()));
+            *status = ResourceStatus::new(&status.key, *state, Some(why.clone()));
         }
     }
 }

@@ -14,9 +14,9 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage,
 
 use super::candidate::Candidate;
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
+use crate::host::packages;
 use crate::host::shape::{Attributes, Shape, Source};
 use crate::host::systemd::{self, UnitState};
-use crate::host::{packages, process};
 use crate::vrrp::balancer::files::{self, CONFIG, UNCHECKED, UNIT, UNIT_FILE, UNIT_TEXT};
 use crate::vrrp::balancer::glance;
 use crate::vrrp::tracks;
@@ -39,14 +39,14 @@ impl Kind for BalancerSpec {
     }
 
     fn remark(&self, machine: &Machine) -> Option<String> {
-        machine.layout.is_confined().then(|| "a confined agent does not check, start or reload HAProxy".to_owned())
+        machine.leaves_out("check, start or reload HAProxy")
+    }
+
+    fn is_starting(&self, machine: &Machine) -> bool {
+        machine.is_starting(UNIT)
     }
 
     /// The paths are Muster's own, so what a former agent has left there is nothing to go back to.
-    fn is_starting(&self, machine: &Machine) -> bool {
-        service(machine).is_ok_and(|unit| unit.is_some_and(|unit| unit.is_starting()))
-    }
-
     fn remember(&self, _: &Machine) -> Result<Original> {
         Ok(Original::default())
     }
@@ -64,7 +64,7 @@ impl Kind for BalancerSpec {
             Some(_) if !runs(self, machine)? => "HAProxy has not loaded it",
             _ => return Ok(None),
         };
-        Ok(Some(Difference { summary: summary.to_owned(), diff: None, triggers: false }))
+        Ok(Some(Difference::new(summary)))
     }
 
     fn validate(&self, machine: &Machine, _: &Original, sensitive: bool) -> Result<()> {
@@ -125,7 +125,7 @@ impl Kind for BalancerSpec {
 
     fn compare_original(&self, machine: &Machine, _: &Original, _: Detail) -> Result<Option<Difference>> {
         let is_there = [CONFIG, UNCHECKED, UNIT_FILE].iter().any(|path| machine.layout.locate(path).exists());
-        Ok(is_there.then(|| Difference { summary: "it would be removed".to_owned(), diff: None, triggers: false }))
+        Ok(is_there.then(|| Difference::new("it would be removed")))
     }
 
     fn restore(&self, machine: &Machine, _: &Original) -> Result<()> {
@@ -155,7 +155,7 @@ fn service(machine: &Machine) -> Result<Option<UnitState>> {
 }
 
 fn install() -> Result<()> {
-    if process::is_installed(PROGRAM) { Ok(()) } else { packages::install_idle(PROGRAM, "haproxy.service") }
+    packages::provide(PROGRAM, PROGRAM, "haproxy.service")
 }
 
 /// Asks twice, since a worker that is being replaced may hang up.

@@ -46,8 +46,7 @@ impl Kind for FileSpec {
         if !sets_owners(machine) && (self.owner.is_some() || self.group.is_some()) {
             left_out.push("change its owner".to_owned());
         }
-        (machine.layout.is_confined() && !left_out.is_empty())
-            .then(|| format!("a confined agent does not {}", left_out.join(" or ")))
+        machine.leaves_out(&left_out.join(" or ")).filter(|_| !left_out.is_empty())
     }
 
     fn remember(&self, machine: &Machine) -> Result<Original> {
@@ -133,7 +132,7 @@ pub(super) fn shape_of(text: &str) -> Shape {
     Shape::File { content: Blob::of(text.as_bytes()), attributes: Attributes::of_new_file() }
 }
 
-pub(super) fn put_blob(machine: &Machine, path: &Path, content: Blob, attributes: Attributes) -> Result<()> {
+fn put_blob(machine: &Machine, path: &Path, content: Blob, attributes: Attributes) -> Result<()> {
     let stored = machine.blobs.path(content.hash);
     machine.files.put(path, &Shape::File { content, attributes }, Source::Stored(&stored)).inspect_err(|error| {
         if files::kind_of(error) == Some(ErrorKind::InvalidData) {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
 use crate::host::shape::{Attributes, Shape, Source};
-use crate::host::{nftables, packages, process};
+use crate::host::{nftables, packages};
 use crate::record::{Record, record};
 
 const RULES: &str = "/etc/muster/firewall.nft";
@@ -61,7 +61,7 @@ impl Kind for FirewallSpec {
     }
 
     fn remark(&self, machine: &Machine) -> Option<String> {
-        machine.layout.is_confined().then(|| "a confined agent does not check or load the firewall".to_owned())
+        machine.leaves_out("check or load the firewall")
     }
 
     fn remember(&self, machine: &Machine) -> Result<Original> {
@@ -157,9 +157,5 @@ fn is_loaded(machine: &Machine) -> Result<bool> {
 }
 
 fn install() -> Result<()> {
-    if process::is_installed(nftables::PROGRAM) {
-        Ok(())
-    } else {
-        packages::install_idle("nftables", "nftables.service")
-    }
+    packages::provide(nftables::PROGRAM, "nftables", "nftables.service")
 }

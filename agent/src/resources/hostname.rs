@@ -3,6 +3,8 @@
 //! systemd-hostnamed, systemd-networkd and NetworkManager all let a name in `/etc/hostname` win over one from DHCP.
 //! cloud-init does not, and is told to keep off.
 
+pub(crate) mod hosts;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,6 +12,7 @@ use muster_shared::blob::Blob;
 use muster_shared::desired::HostnameSpec;
 use nix::unistd::{gethostname, sethostname};
 
+use self::hosts::hosts_with;
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
 use crate::host::files::read_small;
 use crate::host::shape::{Attributes, Shape, Source};
@@ -18,8 +21,6 @@ const HOSTNAME: &str = "/etc/hostname";
 const HOSTS: &str = "/etc/hosts";
 const CLOUD_INIT: &str = "/etc/cloud/cloud.cfg.d/99-muster-hostname.cfg";
 const CLOUD_INIT_TEXT: &str = "# Muster names this machine.\npreserve_hostname: true\nmanage_etc_hosts: false\n";
-/// Ends the one line of `/etc/hosts` that is Muster's.
-const MARK: &str = "# set by Muster";
 /// The note that holds the live name from before.
 const LIVE: &str = "live";
 
@@ -143,36 +144,6 @@ fn names(spec: &HostnameSpec) -> Vec<String> {
     }
 }
 
-/// `/etc/hosts` with a line for these names unless it has one, or with no line of Muster's if there are none.
-pub(crate) fn hosts_with(hosts: &[u8], names: &[String]) -> Vec<u8> {
-    let is_ours = |line: &[u8]| line.trim_ascii_end().ends_with(MARK.as_bytes());
-    let mut lines: Vec<_> = hosts.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_ours(line)).collect();
-    let fields = |line: &[u8]| -> Vec<String> {
-        let line = String::from_utf8_lossy(line).to_ascii_lowercase();
-        let fields = line.split('#').next().unwrap_or_default().split_whitespace();
-        // The resolver skips a line that begins with no address.
-        let address = fields.clone().next().and_then(|first| first.parse::<std::net::IpAddr>().ok());
-        fields.filter(|_| address.is_some()).map(str::to_owned).collect()
-    };
-    if names.is_empty() || lines.iter().any(|line| names.iter().all(|name| fields(line).contains(name))) {
-        return lines.concat();
-    }
-    // The first line that matches wins. Where one has a name already, its address is the one that programs rely on.
-    let rival = (lines.iter().position(|line| fields(line).iter().skip(1).any(|field| names.contains(field))))
-        .or_else(|| lines.iter().position(|line| fields(line).first().is_some_and(|address| address == "127.0.1.1")));
-    let address = rival.and_then(|at| fields(lines[at]).into_iter().next()).unwrap_or_else(|| "127.0.1.1".to_owned());
-    let ours = format!("{address}\t{} {MARK}\n", names.join(" "));
-    if rival.is_none()
-        && hosts.split_inclusive(|byte| *byte == b'\n').filter(|line| is_ours(line)).eq([ours.as_bytes()])
-    {
-        // Lines that others added below it are no reason to move it.
-        return hosts.to_vec();
-    }
-    let whole_lines = lines.iter().take_while(|line| line.ends_with(b"\n")).count();
-    lines.insert(rival.unwrap_or(whole_lines), ours.as_bytes());
-    lines.concat()
-}
-
 fn combine(live: Option<String>, wanted: Option<&str>, files: Vec<(&Path, Option<Difference>)>) -> Option<Difference> {
     let renamed = live.zip(wanted).filter(|(live, wanted)| live != wanted);
     let mut ways = Vec::from_iter(renamed.map(|(live, wanted)| format!("the machine is named {live}, not {wanted}")));
@@ -183,7 +154,7 @@ fn combine(live: Option<String>, wanted: Option<&str>, files: Vec<(&Path, Option
         diff.extend(difference.diff.map(|hunks| format!("--- {}\n{hunks}", path.display())));
     }
     let diff = Some(diff).filter(|diff| !diff.is_empty());
-    (!ways.is_empty()).then(|| Difference { summary: ways.join("; "), diff, triggers: false })
+    Difference::of(ways).map(|difference| Difference { diff, ..difference })
 }
 
 fn former_name(original: &Original) -> Option<&str> {
@@ -202,46 +173,5 @@ fn set_live_name(machine: &Machine, name: &str) -> Result<()> {
     match live_name(machine)? {
         Some(live) if live != name => sethostname(name).context("cannot set the hostname"),
         _ => Ok(()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn named(hosts: &str) -> String {
-        let names = ["lb-1.example.net".to_owned(), "lb-1".to_owned()];
-        let once = hosts_with(hosts.as_bytes(), &names);
-        assert_eq!(hosts_with(&once, &names), once, "a second pass changed it");
-        String::from_utf8(once).unwrap()
-    }
-
-    #[test]
-    fn one_line_is_added_to_hosts_and_taking_it_out_gives_the_same_bytes() {
-        let ours = "127.0.1.1\tlb-1.example.net lb-1 # set by Muster\n";
-        for (before, after) in [
-            ("", ""),
-            ("127.0.0.1 localhost\n# lb-1 lb-1.example.net\n", ""),
-            ("127.0.0.1 localhost\r\n", "127.0.1.1  debian\n::1 localhost\n"),
-            ("127.0.0.1 localhost\n", "192.0.2.9 no-newline"),
-        ] {
-            let hosts = format!("{before}{after}");
-            assert_eq!(named(&hosts), format!("{before}{ours}{after}"));
-            assert_eq!(hosts_with(named(&hosts).as_bytes(), &[]), hosts.as_bytes());
-        }
-    }
-
-    #[test]
-    fn a_name_keeps_the_address_that_hosts_gives_it() {
-        let complete = "192.0.2.1 lb-1.example.net LB-1\n";
-        assert_eq!(named(complete), complete);
-        assert!(named("lb-1 lb-1.example.net\n").contains("127.0.1.1\tlb-1.example.net lb-1"));
-        assert_eq!(named("192.0.2.1 lb-1\n"), "192.0.2.1\tlb-1.example.net lb-1 # set by Muster\n192.0.2.1 lb-1\n");
-    }
-
-    #[test]
-    fn a_line_that_someone_appends_to_hosts_is_not_drift() {
-        let hosts = named("127.0.0.1 localhost\n") + "192.0.2.7 db\n";
-        assert_eq!(named(&hosts), hosts);
     }
 }

@@ -11,7 +11,7 @@ use super::candidate::Candidate;
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
 use crate::host::shape::{Attributes, Shape, Source};
 use crate::host::systemd::{self, UnitState};
-use crate::host::{lock, packages, process};
+use crate::host::{lock, packages};
 use crate::vrrp::config::Config;
 use crate::vrrp::{dump, takeover, tracks};
 
@@ -49,11 +49,11 @@ impl Kind for KeepalivedSpec {
     }
 
     fn remark(&self, machine: &Machine) -> Option<String> {
-        machine.layout.is_confined().then(|| "a confined agent does not check, start or reload keepalived".to_owned())
+        machine.leaves_out("check, start or reload keepalived")
     }
 
     fn is_starting(&self, machine: &Machine) -> bool {
-        service(machine).is_ok_and(|unit| unit.is_some_and(|unit| unit.is_starting()))
+        machine.is_starting(UNIT)
     }
 
     fn remember(&self, machine: &Machine) -> Result<Original> {
@@ -187,11 +187,9 @@ fn text(spec: &KeepalivedSpec, machine: &Machine) -> Result<Vec<u8>> {
 }
 
 fn read(machine: &Machine, content: Blob) -> Result<Vec<u8>> {
-    let path = machine.blobs.path(content.hash);
-    let bytes = fs::read(&path).context("cannot read the agent's copy of it")?;
+    let bytes = fs::read(machine.blobs.path(content.hash)).context("cannot read the agent's copy of it")?;
     if Blob::of(&bytes) != content {
-        // Once it is missing, it is fetched again.
-        let _ = fs::remove_file(&path);
+        machine.blobs.discard(content.hash);
         bail!("the agent's copy of it is damaged");
     }
     Ok(bytes)
@@ -235,7 +233,7 @@ fn was(original: &Original, note: &str) -> bool {
 }
 
 fn install() -> Result<()> {
-    if process::is_installed(PROGRAM) { Ok(()) } else { packages::install_idle(PROGRAM, UNIT) }
+    packages::provide(PROGRAM, PROGRAM, UNIT)
 }
 
 fn attributes(spec: &KeepalivedSpec, machine: &Machine, original: Option<&Original>) -> Result<Attributes> {
@@ -251,7 +249,7 @@ fn combine(of_config: Option<Difference>, of_service: Option<&str>) -> Option<Di
         (Some(config), Some(service)) => {
             Some(Difference { summary: format!("{}; {service}", config.summary), ..config })
         }
-        (None, Some(service)) => Some(Difference { summary: service.to_owned(), diff: None, triggers: false }),
+        (None, Some(service)) => Some(Difference::new(service)),
         (config, None) => config,
     }
 }

@@ -42,6 +42,16 @@ impl Machine {
         (!self.layout.is_confined()).then(|| UnitState::of(unit)).transpose()
     }
 
+    /// For [`Kind::is_starting`].
+    fn is_starting(&self, unit: &str) -> bool {
+        self.unit(unit).is_ok_and(|unit| unit.is_some_and(|unit| unit.is_starting()))
+    }
+
+    /// For [`Kind::remark`].
+    fn leaves_out(&self, deed: &str) -> Option<String> {
+        self.layout.is_confined().then(|| format!("a confined agent does not {deed}"))
+    }
+
     /// Whether the target wants this unit running or stopped, if it says.
     pub fn wants_running(&self, unit: &str) -> Option<bool> {
         lock(&self.wanted).iter().find_map(|resource| match resource {
@@ -93,10 +103,14 @@ pub struct Difference {
 }
 
 impl Difference {
+    fn new(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), diff: None, triggers: false }
+    }
+
     /// `None` if there are no ways in which it differs.
     fn of(ways: impl IntoIterator<Item = String>) -> Option<Self> {
         let summary = ways.into_iter().collect::<Vec<_>>().join("; ");
-        (!summary.is_empty()).then_some(Self { summary, diff: None, triggers: false })
+        (!summary.is_empty()).then(|| Self::new(summary))
     }
 }
 

@@ -1,9 +1,9 @@
 //! What was on the machine before Muster, so that it can be put back.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -50,7 +50,7 @@ impl Original {
                 let copy_path = saved.copy_path(&machine.layout);
                 let draft = copy_path.with_added_extension("new");
                 let keep = || {
-                    DirBuilder::new().recursive(true).mode(0o700).create(machine.layout.state("originals"))?;
+                    durable::create_directory(&machine.layout.state("originals"))?;
                     let copy = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
                     let content = shape::copy(&file, &copy)?;
                     copy.sync_all()?;

@@ -26,7 +26,7 @@ impl Kind for PackagesSpec {
     }
 
     fn remark(&self, machine: &Machine) -> Option<String> {
-        machine.layout.is_confined().then(|| "a confined agent does not touch packages".to_owned())
+        machine.leaves_out("touch packages")
     }
 
     fn remember(&self, _: &Machine) -> Result<Original> {

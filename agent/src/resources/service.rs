@@ -23,11 +23,11 @@ impl Kind for ServiceSpec {
     }
 
     fn remark(&self, machine: &Machine) -> Option<String> {
-        machine.layout.is_confined().then(|| "a confined agent does not touch services".to_owned())
+        machine.leaves_out("touch services")
     }
 
     fn is_starting(&self, machine: &Machine) -> bool {
-        look(self, machine).is_ok_and(|unit| unit.is_some_and(|unit| unit.is_starting()))
+        machine.is_starting(self.unit.as_str())
     }
 
     fn remember(&self, _: &Machine) -> Result<Original> {

@@ -23,7 +23,7 @@ impl Kind for SysctlSpec {
     }
 
     fn remark(&self, machine: &Machine) -> Option<String> {
-        machine.layout.is_confined().then(|| "a confined agent does not touch the kernel's settings".to_owned())
+        machine.leaves_out("touch the kernel's settings")
     }
 
     fn remember(&self, machine: &Machine) -> Result<Original> {

@@ -3,8 +3,10 @@
 //! It weighs the stored desired state, its trial, a pause and a dismissal, and works the same with no coordinator.
 
 mod custody;
+mod judge;
 mod mandate;
 pub mod probe;
+mod publish;
 mod trial;
 
 use std::collections::BTreeSet;
@@ -14,15 +16,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_shared::blob::Hash;
-use muster_shared::report::{MAX_MESSAGE, ResourceState, Status};
-use muster_shared::text::clip;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use self::custody::Custody;
 pub use self::mandate::Mandate;
 use self::probe::Question;
-use self::trial::{Seen, Stage, Step};
+use self::trial::Stage;
 use crate::blobs::Blobs;
 use crate::exports::Exports;
 use crate::layout::Layout;
@@ -38,7 +38,6 @@ use crate::upgrade::Wish;
 /// A pause goes on while the machine is suspended, and timers do not.
 const CLOCK_CHECK: Duration = Duration::from_secs(30);
 const DEPARTURE_RETRY: Duration = Duration::from_secs(3);
-const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The steward's ends of the channels to the other parts.
 pub struct Wiring {
@@ -213,53 +212,6 @@ impl Steward {
         self.paused_until.map(|until| Instant::now() + pause::left(until).min(CLOCK_CHECK))
     }
 
-    /// Moves the trial on, and says when to look again.
-    fn judge(&mut self, mut answer: Option<Question>) -> Option<Instant> {
-        let (question, timer) = loop {
-            let Some(mandate) = &mut self.custody.mandate else { break (None, None) };
-            let (timeout, revision) = (mandate.confirm_timeout(), mandate.header.revision);
-            let outcome = self.wiring.outcomes.borrow();
-            if outcome.serial == self.serial && mandate.try_deferred(&outcome.resources) {
-                self.custody.save_trial();
-                continue;
-            }
-            let Some(trial) = &mut mandate.trial else { break (None, None) };
-            let (changed, applied) = progress(&outcome, self.serial, trial.stage);
-            let failed =
-                outcome.resources.iter().filter(|r| matches!(r.state, ResourceState::Failed | ResourceState::Reverted));
-            let failed = failed.map(|status| status.key.clone()).collect();
-            drop(outcome);
-            if self.paused_until.is_some() {
-                trial.suspend();
-                break (None, None);
-            }
-            let question = Question { serial: self.serial, applied, interval: LONGEST_PROBE_INTERVAL.min(timeout / 4) };
-            let (reached, linked) = (answer.take() == Some(question), self.wiring.link.borrow().session().is_some());
-            if reached && !linked {
-                self.wiring.wake_link.notify_one();
-            }
-            match trial.advance(Seen { changed, applied, reached, linked }, timeout, Instant::now()) {
-                Step::Wait(timer) => break (trial.wants_handshakes().then_some(question), timer),
-                Step::Confirmed => {
-                    mandate.confirm(&failed);
-                    self.custody.save_trial();
-                }
-                Step::Moved => {
-                    let stage = trial.stage;
-                    if stage != Stage::Resting {
-                        tracing::warn!("{}", trial.describe(revision, timeout));
-                    }
-                    self.custody.save_trial();
-                    if matches!(stage, Stage::Trying | Stage::Undone) {
-                        self.aim(true);
-                    }
-                }
-            }
-        };
-        self.wiring.questions.send_if_modified(|asked| std::mem::replace(asked, question) != question);
-        timer
-    }
-
     /// Forgets the fleet once a dismissal has been carried out, and says when to try again if that fails.
     fn depart(&mut self) -> Option<Instant> {
         let departure = self.departure.filter(|_| self.departed.is_some())?;
@@ -282,62 +234,6 @@ impl Steward {
         None
     }
 
-    fn publish(&mut self) {
-        let outcome = self.wiring.outcomes.borrow().clone();
-        let mandate = self.custody.mandate.as_ref();
-        let is_current = outcome.serial == self.serial;
-        let mut busy =
-            if is_current { outcome.busy.clone() } else { Some("comparing the machine with its desired state".into()) };
-        busy = busy.or_else(|| self.exports.busy());
-        let mut failure = self.custody.failure.clone();
-        let mut is_settled = is_current && (outcome.applied || self.serial == 0);
-        if let Some(mandate) = mandate
-            && let Some(trial) = &mandate.trial
-        {
-            let text = trial.describe(mandate.header.revision, mandate.confirm_timeout());
-            if trial.stage == Stage::Blamed {
-                failure = failure.or(Some(text));
-            } else if self.paused_until.is_none() {
-                is_settled = false;
-                // Content that cannot be fetched holds a trial open, and must not hide the verdict on the rest.
-                let is_starved = trial.stage == Stage::Trying && !progress(&outcome, self.serial, trial.stage).1;
-                busy = busy.or((!is_starved).then_some(text));
-            }
-        }
-        if let Some(cause) = &self.breakdown {
-            (busy, failure, is_settled) = (None, Some(cause.clone()), true);
-        }
-        // Before the status, so that the coordinator never pairs a new hostname's verdict with the old name.
-        self.wiring.survey.follow(&outcome);
-
-        let Outcome { mut resources, checks, vrrp, backends, .. } = outcome;
-        resources.extend(self.exports.statuses());
-        let failure = failure.map(|failure| clip(&failure, MAX_MESSAGE));
-        let status = Status {
-            about: self.custody.about(),
-            busy,
-            failure,
-            paused_until: self.paused_until,
-            resources,
-            checks,
-            vrrp,
-            backends,
-        };
-        let holds = mandate.filter(|mandate| mandate.is_understood()).map(Mandate::received);
-        self.wiring.reports.send_if_modified(|reports| {
-            let exports = self.exports.published().filter(|_| self.departure.is_none());
-            let is_news = *reports.status != status || reports.retries != self.retries || reports.exports != exports;
-            reports.exports = exports;
-            (reports.status, reports.retries, reports.holds) = (Arc::new(status), self.retries, holds);
-            reports.header = mandate.map(|mandate| mandate.header.clone());
-            reports.addressee = mandate.map(|mandate| mandate.node.clone());
-            is_news
-        });
-        let release = mandate.and_then(|mandate| mandate.agent.clone());
-        let wish = Wish { release, paused: self.paused_until.is_some(), is_settled };
-        self.wiring.wishes.send_if_modified(|known| std::mem::replace(known, wish.clone()) != wish);
-    }
-
     fn collect(&mut self) {
         let outcome = self.wiring.outcomes.borrow();
         // Only a verdict tells all that the reconciler needs.
@@ -353,10 +249,4 @@ impl Steward {
             self.retained = Some(keep);
         }
     }
-}
-
-/// Whether the target has changed the machine, and whether it has no more changes to make.
-fn progress(outcome: &Outcome, serial: u64, stage: Stage) -> (bool, bool) {
-    let is_pending = stage == Stage::Trying && outcome.resources.iter().any(|r| r.state == ResourceState::Pending);
-    (outcome.serial == serial && outcome.changed, outcome.serial == serial && outcome.applied && !is_pending)
 }

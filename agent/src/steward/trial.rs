@@ -176,6 +176,12 @@ mod tests {
     }
 
     #[test]
+    fn the_stages_keep_their_stored_names() {
+        let stages = [Stage::Trying, Stage::Undone, Stage::Resting, Stage::Blamed];
+        assert_eq!(serde_json::to_string(&stages).unwrap(), r#"["trying","undone","resting","blamed"]"#);
+    }
+
+    #[test]
     fn a_change_that_cuts_the_link_twice_is_undone_for_good() {
         let (stages, confirmed) = play(Trial::new(), |stage, _| stage != Stage::Trying);
         let expected = [Stage::Undone, Stage::Resting, Stage::Trying, Stage::Undone, Stage::Blamed];

@@ -100,6 +100,11 @@ mod tests {
     }
 
     #[test]
+    fn the_label_of_a_slot_keeps_its_form() {
+        assert_eq!(slot_for(&release(7), BINARY).label, r#"{"commit":"new","asked_in":7}"#);
+    }
+
+    #[test]
     fn a_crash_brands_a_release_and_a_fault_of_the_machine_never_does() {
         assert!(barred_after(&[(Blame::Binary, None)]));
         assert!(!barred_after(&[(Blame::Machine, Some(1)); 5]));

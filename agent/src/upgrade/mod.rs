@@ -10,9 +10,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use muster_shared::blob::Blob;
 use muster_shared::desired::Release;
-use muster_shared::report::{MAX_MESSAGE, Upgrade};
+use muster_shared::report::{self, Upgrade};
 use muster_shared::stamp::Stamp;
-use muster_shared::text::{clip, one_line};
+use muster_shared::text::one_line;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -81,7 +81,7 @@ impl<'a> Upgrader<'a> {
         if let Some(fallback) = upgrader.standing.fallback.clone().filter(|last| !upgrader.history.has_judged(last)) {
             // The verdict on an earlier attempt was lost, as on a full disk, and this is no time to reach one.
             let is_stale = fallback.slot.binary == upgrader.standing.binary
-                || (fallback.blame == Blame::BinaryOrLink && upgrader.standing.has_just_fallen_back == Some(false));
+                || (fallback.blame == Blame::BinaryOrLink && !upgrader.standing.has_just_fallen_back);
             upgrader.is_hampered =
                 !is_stale && fallback.blame == Blame::Binary && hindrance(&upgrader.layout).is_some();
             if is_stale || upgrader.is_hampered {
@@ -137,7 +137,7 @@ impl<'a> Upgrader<'a> {
     }
 
     fn report(&self, busy: Option<String>, obstacle: Option<String>) {
-        let obstacle = obstacle.map(|obstacle| clip(&obstacle, MAX_MESSAGE));
+        let obstacle = obstacle.as_deref().map(report::message);
         let upgrade = Upgrade { on_trial: self.standing.on_trial, busy, obstacle, failed: self.history.failed.clone() };
         self.reports.send_if_modified(|reports| {
             if let Some(obstacle) = upgrade.obstacle.as_ref().filter(|_| upgrade.obstacle != reports.upgrade.obstacle) {

@@ -1,11 +1,11 @@
 //! Gets a release's binary onto the disk, and checks it without running it.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use muster_shared::blob::{self, Blob, Hash};
 use muster_shared::desired::Release;
 use muster_shared::durable;
@@ -51,7 +51,7 @@ pub async fn stage(
         );
     }
     let directory = layout.state(INCOMING);
-    DirBuilder::new().recursive(true).mode(0o700).create(&directory).context("cannot make a directory for it")?;
+    durable::create_directory(&directory)?;
     let path = directory.join(binary.hash.to_string());
     let partial = path.with_extension("part");
     if !path.exists() {

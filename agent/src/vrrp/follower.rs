@@ -11,8 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_shared::desired::{KEEPALIVED_CONFIG, VipSpec};
-use muster_shared::report::{CheckStatus, MAX_MESSAGE, VrrpState, VrrpStatus};
-use muster_shared::text;
+use muster_shared::report::{self, CheckStatus, VrrpState, VrrpStatus};
 use nix::sys::inotify::AddWatchFlags;
 use tokio::sync::{Notify, watch};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -24,10 +23,11 @@ use super::fifo::{Event, Fifo};
 use super::instance::Instance;
 use super::journal::Journal;
 use super::look::{Look, look};
-use super::{Numbered, publish, tracks};
-use crate::facts::Changes;
+use super::{Numbered, tracks};
+use crate::facts::addresses::Changes;
 use crate::host::events::Notifier;
 use crate::layout::Layout;
+use crate::news::publish;
 
 /// Between two looks while a state is unknown or an address is misplaced. The first lets a transition finish.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(600));
@@ -235,7 +235,7 @@ impl Follower {
             let misplaced = self.confirmed.iter().filter(|found| found.instance == instance.name);
             let duty = self.duties.get(&instance.name).into_iter().flat_map(Duty::problems);
             let problem = misplaced.map(Misplaced::problem).chain(duty).collect::<Vec<_>>().join("; ");
-            let problem = (!problem.is_empty()).then(|| text::clip(&problem, MAX_MESSAGE - '…'.len_utf8()));
+            let problem = (!problem.is_empty()).then(|| report::message(&problem));
             VrrpStatus { problem, repairs: self.repairs.get(&instance.name).copied().unwrap_or(0), ..instance.status() }
         };
         let by_name: BTreeMap<_, _> = self.instances.iter().map(|instance| (&instance.name, instance)).collect();

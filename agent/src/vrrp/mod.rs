@@ -9,7 +9,7 @@ pub mod dump;
 mod duty;
 pub(crate) mod fifo;
 mod follower;
-mod instance;
+pub mod instance;
 mod journal;
 mod look;
 pub mod takeover;
@@ -24,6 +24,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::layout::Layout;
+use crate::news::publish;
 use crate::reconcile::Mode;
 
 /// Lets somebody's restart of a service finish before it counts as stopped.
@@ -79,10 +80,6 @@ impl<Aim, Answer> Drop for Worker<Aim, Answer> {
     fn drop(&mut self) {
         self.task.abort();
     }
-}
-
-fn publish<T: PartialEq>(answers: &watch::Sender<T>, answer: T) {
-    answers.send_if_modified(|known| std::mem::replace(known, answer) != *known);
 }
 
 pub struct Vrrp {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use muster_shared::blob::Hash;
 use muster_shared::desired::Release;
-use muster_shared::report::{CheckState, Received, Sample, Status, Upgrade, VrrpState};
+use muster_shared::report::{Received, Sample, Status, Upgrade};
 use muster_shared::transport::Transport;
 
 use super::Traffic;
@@ -78,12 +78,6 @@ impl Presence {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| {
-            status.checks.iter().all(|check| check.state == CheckState::Passing)
-                && status
-                    .vrrp
-                    .iter()
-                    .all(|vrrp| !matches!(vrrp.state, VrrpState::Fault | VrrpState::Stopped) && vrrp.problem.is_none())
-        })
+        self.status.as_ref().is_some_and(|status| status.is_healthy())
     }
 }

@@ -107,7 +107,7 @@ impl Resource {
     pub const KEEPALIVED_KEY: &str = "keepalived";
     pub const BALANCER_KEY: &str = "balancer";
     pub const DRAIN_KEY: &str = "drain";
-    pub const PACKAGES_KEY: &str = "packages";
+    const PACKAGES_KEY: &str = "packages";
     pub const FIREWALL_KEY: &str = "firewall";
 
     pub fn file_key(path: &NodePath) -> ResourceKey {

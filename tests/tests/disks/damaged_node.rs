@@ -36,7 +36,7 @@ fn each_record_is_named_with_the_next_step_and_left_alone(damage: Damage) {
         ("exports.json", "export their records again"),
         ("upgrade.json", "does without it"),
         ("gathered.json", "does without it"),
-        ("floating.json", "does without it"),
+        ("vips.json", "does without it"),
     ] {
         let path = agent.path(format!("{STATE}/{name}"));
         let (whole, logged) = (fs::read(&path).ok(), agent.log().len());
@@ -130,18 +130,25 @@ fn a_damaged_blob_is_fetched_again_whether_a_validator_or_the_write_finds_it() {
 }
 
 #[test]
-fn a_command_does_not_outlive_an_agent_that_is_killed() {
+fn no_command_check_or_validator_outlives_an_agent_that_is_killed() {
     let (coordinator, agent) = node(FLEET);
     let child = agent.pids()[1];
+    let hang = |name| format!("sleep 600 & echo $! >{name}; wait");
+    let (check, validator) = (hang("check"), hang("validator"));
+    let fleet = format!(
+        "{FLEET}[[checks]]\nname = 'slow'\ncommand = ['sh', '-c', '{check}']\ninterval = '10m'\ntimeout = '5m'\n\
+         [[files]]\npath = '/new'\ncontent = 'new'\nvalidate = ['sh', '-c', '{validator}', '{{path}}']"
+    );
+    coordinator.try_apply(&fleet, &["--wait", "none"]).ok();
     std::thread::scope(|scope| {
-        let script = "sleep 600 & echo $! >pid; wait";
-        let exec = scope.spawn(|| coordinator.run(&["exec", "--all", "--timeout", "10m", "sh", "-c", script]));
-        wait_for("the command and its warden", || {
-            agent.read("/pid").is_some_and(|pid| pid.ends_with('\n')) && agent.pids().len() == 5
+        let exec = scope.spawn(|| coordinator.run(&["exec", "--all", "--timeout", "10m", "sh", "-c", &hang("exec")]));
+        let pids = || ["exec", "check", "validator"].map(|name| agent.read(name).filter(|pid| pid.ends_with('\n')));
+        wait_for("three shells, each with its child and its warden", || {
+            pids().iter().all(Option::is_some) && agent.pids().len() == 2 + 3 * 3
         });
+        let lines = pids().map(|pid| format!("/proc/{}/cmdline", pid.unwrap().trim()));
         kill(child, Signal::SIGKILL).unwrap();
-        let line = format!("/proc/{}/cmdline", agent.read("/pid").unwrap().trim());
-        wait_for("the command to die", || fs::read(&line).unwrap_or_default().is_empty());
+        wait_for("them to die", || lines.iter().all(|line| fs::read(line).unwrap_or_default().is_empty()));
         exec.join().unwrap().fails(1);
     });
 }

@@ -116,8 +116,11 @@ pub fn with_fresh_lists<T>(manager: &dyn Manager, work: impl FnOnce() -> Result<
     })
 }
 
-/// Installs a program that Muster needs, without its package starting or enabling its unit.
-pub fn install_idle(package: &str, unit: &str) -> Result<()> {
+/// Installs a program that Muster needs and the machine lacks, without its package starting or enabling its unit.
+pub fn provide(program: &str, package: &str, unit: &str) -> Result<()> {
+    if is_installed(program) {
+        return Ok(());
+    }
     let transaction = Transaction {
         install: vec![(package.to_owned(), None)],
         skips_recommended: true,

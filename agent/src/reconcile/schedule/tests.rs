@@ -1,6 +1,6 @@
 use super::*;
+use crate::reconcile::Mode;
 use crate::reconcile::group::Goal;
-use crate::reconcile::{Mode, pass};
 
 fn group(key: &str, stage: Stage) -> Group {
     let has_actions = stage != Stage::PlainFile;
@@ -18,7 +18,8 @@ fn attempts(stage: Stage, state: ResourceState, repairs: bool, seconds: u64) -> 
         for Job { group, attempt, .. } in schedule.start(now).0 {
             times.extend((attempt != Attempt::Wait).then_some(tick / 100));
             let repaired = Vec::from_iter(repairs.then(|| "a".to_owned()));
-            let report = Report { statuses: vec![pass::status("a", state, None)], repaired, ..Report::default() };
+            let report =
+                Report { statuses: vec![ResourceStatus::new("a", state, None)], repaired, ..Report::default() };
             assert!(schedule.finish(&group, report, now));
             schedule.look_at("a", now);
         }
@@ -77,7 +78,7 @@ impl Story {
 
     fn end(&mut self, key: &str, state: ResourceState) -> &mut Self {
         let is_done = state == ResourceState::Converged;
-        let statuses = vec![pass::status(key, state, Some("why".into()))];
+        let statuses = vec![ResourceStatus::new(key, state, Some("why".into()))];
         let report = Report { statuses, changed: is_done, is_unfinished: !is_done, ..Report::default() };
         self.schedule.finish(&self.running.remove(key).unwrap().0, report, self.now);
         self

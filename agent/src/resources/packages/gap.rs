@@ -125,6 +125,14 @@ mod tests {
     }
 
     #[test]
+    fn a_released_note_opens_whole() {
+        let entry: serde_json::Value = include_str!("../../record/tests/ledger.json").parse().unwrap();
+        let note = &entry["entry"]["original"]["notes"][super::super::NOTE];
+        let owned = Owned::deserialize(note).unwrap();
+        crate::record::tests::assert_keeps(note, &serde_json::to_value(owned).unwrap(), "");
+    }
+
+    #[test]
     fn each_difference_is_named_and_a_provider_will_do() {
         use PackageState::{Absent, Pinned, Present};
         let broken = Installed { is_whole: false, ..package("broken", "1") };

@@ -14,9 +14,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use self::socket::{Server, Stats};
-use super::{Numbered, publish, tracks};
+use super::{Numbered, tracks};
 use crate::host::process::Process;
 use crate::layout::Layout;
+use crate::news::publish;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const INTERVAL_WHILE_CHECKING: Duration = Duration::from_millis(25);
