@@ -25,7 +25,7 @@ pub fn lifecycle(world: &World, node: &Node) -> Option<Lifecycle> {
 
 fn trouble<'a>(world: &'a World, node: &muster_shared::names::NodeId, server: &ServerRecord) -> Option<&'a CloudError> {
     let of_polls = || world.seen.clouds.watches.get(&server.account.key())?.calls.error.as_ref();
-    world.seen.clouds.servers.get(node).and_then(|dealings| dealings.calls.error.as_ref()).or_else(of_polls)
+    world.seen.clouds.servers.get(node).and_then(|progress| progress.calls.error.as_ref()).or_else(of_polls)
 }
 
 /// A pool's servers, those that were deleted in the last day among them, and its account's leftovers.
@@ -92,7 +92,7 @@ pub fn work(world: &World) -> Vec<Result<String, String>> {
         let next = format!("; to give up, `muster node forget {}`", server.name);
         work.push(outcome(format!("{verb} the server of {}", server.name), trouble(world, id, server), &next));
     }
-    for (vip, record) in world.floating.iter().filter(|(_, record)| !record.is_current || !record.unswept.is_empty()) {
+    for (vip, record) in world.floating_ips.iter().filter(|(_, record)| !record.current || !record.unswept.is_empty()) {
         let verb = if record.source.is_some() { "getting" } else { "releasing" };
         let error = world.seen.clouds.floating.get(vip).and_then(|calls: &Calls| calls.error.as_ref());
         work.push(outcome(format!("{verb} the floating IP of VIP {vip}"), error, ""));

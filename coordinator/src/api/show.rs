@@ -262,7 +262,7 @@ pub fn progress(engine: &Engine, revision: &Revision, version: u64, all: bool) -
 /// Those that somebody could still join with.
 pub fn tokens(world: &World, now: Now) -> Vec<TokenView> {
     let open = world
-        .tokens
+        .join_tokens
         .iter()
         .filter(|(_, token)| token.is_an_operators() && token.uses_left > 0 && token.expires_at > now.wall);
     let view = |(hash, token): (_, &Token)| {

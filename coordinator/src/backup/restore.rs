@@ -83,7 +83,7 @@ fn vacant(store: &mut dyn Store, was_interrupted: bool) -> Result<Records> {
     const NEXT: &str = "nothing was changed; move the state directory aside, or name another directory or store";
     let mut present = Records::of(store)?;
     let world = World::load(&mut present).with_context(|| format!("there are records here already, and {NEXT}"))?;
-    if world.holds_a_fleet() && !(was_interrupted && world.recovery.is_untouched) {
+    if world.holds_a_fleet() && !(was_interrupted && world.recovery.just_restored) {
         let name = world.fleet().map_or("a fleet".to_owned(), |fleet| format!("fleet {}", fleet.name));
         bail!("the store holds {name} already, and {NEXT}");
     }

@@ -1,20 +1,21 @@
-//! Who is in the fleet: tokens, joins, approval and removal.
+//! Who gets into the fleet: joins and approval.
 
-use std::time::Duration;
+mod removal;
+mod tokens;
 
 use muster_shared::blob::Hash;
 use muster_shared::identity::{self, PublicKey};
-use muster_shared::names::{Hostname, Name, NodeId};
+use muster_shared::names::{Arch, Hostname, Name, NodeId};
 use muster_shared::text;
 use muster_shared::token::Secret;
 use muster_shared::wire::{self, Dismissal, Message};
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Engine, Refusal};
-use crate::fleet::Fleet;
+use super::{Engine, Refusal};
+use crate::fleet::Machine;
 use crate::plan::cloud::size;
 use crate::plan::reshape::Newcomer;
-use crate::world::{Author, Cleanup, EventKind, Naming, Node, Now, Token, Tombstone};
+use crate::world::{Author, EventKind, Naming, Node, Now, Token};
 
 #[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,97 +54,11 @@ impl<T> Admission<T> {
     }
 }
 
-/// Time for a dismissed node to stop keepalived, and for a peer to take over with the slowest usual settings.
-const HANDOVER: Duration = Duration::from_secs(5);
-
-impl Token {
-    /// What operators call the token with this hash.
-    pub fn id(hash: &Hash) -> String {
-        format!("{hash:.8}")
-    }
-}
-
 fn random<const N: usize>() -> Result<[u8; N], Refusal> {
     identity::random().map_err(|error| Refusal::Conflict(error.to_string()))
 }
 
 impl Engine {
-    pub fn create_token(&mut self, request: TokenRequest, author: &Author, now: Now) -> Result<Secret, Refusal> {
-        let TokenRequest { pool, ttl_seconds, uses, name, needs_approval, replace } = request;
-        let refuse = |why: String| Err(Refusal::Conflict(why));
-        match self.world.fleet().map(|fleet| fleet.pools.get(&pool)) {
-            None => {
-                return refuse(format!(
-                    "no fleet has been applied; add [pools.{pool}] to a fleet file and `muster apply` it"
-                ));
-            }
-            Some(None) => return Err(Refusal::NotFound(format!("there is no pool {pool}; `muster pools` lists them"))),
-            Some(Some(found)) if found.size().is_some() && !replace => {
-                return refuse(format!("pool {pool} gets its machines from its provider"));
-            }
-            Some(Some(_)) => {}
-        }
-        match &name {
-            _ if uses == 0 || ttl_seconds == 0 => {
-                return refuse("a token needs at least one use and one second".into());
-            }
-            Some(_) if uses > 1 => return refuse("a token that fixes a name can be used only once".into()),
-            Some(name) if !replace && self.register.is_taken(name) => {
-                return refuse(format!(
-                    "there is a node {name} already; if its machine was reinstalled, add --replace"
-                ));
-            }
-            _ => {}
-        }
-        let replaced = match name.as_ref().filter(|_| replace).map(|name| self.node_named(name.as_str())).transpose()? {
-            None if replace => return refuse("a token that replaces a node needs its name".into()),
-            Some(node) if node.pool != pool => return refuse(format!("node {} is in pool {}", node.name, node.pool)),
-            node => node.map(|node| (node.id.clone(), node.name.clone())),
-        };
-        let Ok(expires_at) = now.wall.checked_add(Duration::from_secs(ttl_seconds)) else {
-            return refuse("the token would last too long".into());
-        };
-        let secret = self.issue(Token {
-            pool: pool.clone(),
-            author: author.clone(),
-            expires_at,
-            uses_left: uses,
-            name,
-            needs_approval,
-            node: replaced.as_ref().map(|(id, _)| id.clone()),
-        })?;
-        let purpose =
-            replaced.map_or(format!("for {uses} use(s)"), |(_, name)| format!("to replace the key of {name}"));
-        let message = format!("join token {} made for pool {pool}, {purpose}", Token::id(&secret.hash()));
-        self.world.record(now, EventKind::Token, Some(author), None, &message);
-        Ok(secret)
-    }
-
-    pub(super) fn issue(&mut self, token: Token) -> Result<Secret, Refusal> {
-        let secret = Secret(random()?);
-        self.world.tokens.insert(secret.hash(), token);
-        Ok(secret)
-    }
-
-    pub fn revoke_token(&mut self, id: &str, author: &Author, now: Now) -> Result<(), Refusal> {
-        if self.world.tokens.remove_where(|hash, _| Token::id(hash).eq_ignore_ascii_case(id.trim())).is_empty() {
-            return Err(Refusal::NotFound(
-                "there is no token with this ID; `muster join-token list` shows the IDs".into(),
-            ));
-        }
-        self.world.record(now, EventKind::Token, Some(author), None, &format!("join token {id} revoked"));
-        Ok(())
-    }
-
-    pub(super) fn follow_renamed_pools(&mut self, fleet: &Fleet) {
-        for (name, pool) in &fleet.pools {
-            self.world.tokens.update_where(
-                |token| Some(&token.pool) == pool.renamed_from.as_ref(),
-                |token| token.pool = name.clone(),
-            );
-        }
-    }
-
     /// The answer for a key that belongs to no node.
     pub(super) fn turn_away<T>(&self, key: PublicKey, refusal: wire::Refusal) -> Admission<T> {
         match self.world.tombstones.get(&key.to_string()) {
@@ -153,7 +68,8 @@ impl Engine {
     }
 
     pub fn join(&mut self, key: PublicKey, secret: Option<Secret>, hostname: &str, now: Now) -> Admission<NodeId> {
-        let token = secret.and_then(|secret| Some((secret.hash(), self.world.tokens.get(&secret.hash())?.clone())));
+        let token =
+            secret.and_then(|secret| Some((secret.hash(), self.world.join_tokens.get(&secret.hash())?.clone())));
         let admitted = match (self.world.seen.by_key.get(&key).and_then(|id| self.world.nodes.get(id)), token) {
             (Some(node), Some((_, Token { node: Some(other), .. }))) if other != node.id => {
                 Err(format!("this machine is node {} already", node.name))
@@ -210,7 +126,7 @@ impl Engine {
             (None, false) => format!("asks to join pool {} with token {}", node.pool, Token::id(&hash)),
         };
         self.world.record(now, EventKind::Membership, None, Some(&node.name), &message);
-        self.world.tokens.update(&hash, |token| token.uses_left -= 1);
+        self.world.join_tokens.update(&hash, |token| token.uses_left -= 1);
         self.world.tombstones.remove(&key.to_string());
         let id = node.id.clone();
         self.shut_out(&id, node.key, false);
@@ -225,7 +141,7 @@ impl Engine {
         &mut self,
         pool: &Name,
         own_name: &str,
-        machine: Option<(&crate::fleet::Machine, muster_shared::names::Arch)>,
+        machine: Option<(&Machine, Arch)>,
         now: Now,
     ) -> Result<Node, String> {
         let id = loop {
@@ -252,63 +168,5 @@ impl Engine {
             self.world.record(now, EventKind::Membership, Some(author), Some(&name), "approved");
         }
         Ok(())
-    }
-
-    pub fn remove(&mut self, typed: &str, keep_files: bool, author: &Author, now: Now) -> Result<(), Refusal> {
-        let node = self.node_named(typed)?.clone();
-        if node.hosting.is_some() {
-            return self.doom(&node, keep_files, author, now);
-        }
-        let message = if keep_files { "removed; its files stay as they are" } else { "removed" };
-        self.world.record(now, EventKind::Membership, Some(author), Some(&node.name), message);
-        self.dismiss(node, keep_files, true, now);
-        Ok(())
-    }
-
-    /// Shuts a node out now, and leaves the intent to clean its machine.
-    pub(super) fn dismiss(&mut self, node: Node, keep_files: bool, by_name: bool, now: Now) {
-        self.strike_off(&node, keep_files, now);
-        let by_name = by_name || node.upkeep.replacement.is_some();
-        let Node { id, name, key, claim, virtual_addresses, .. } = node;
-        self.world.seen.vacated.extend(virtual_addresses.into_iter().map(|vip| (vip, now.up + HANDOVER)));
-        let keep_files = self.shut_out(&id, key, keep_files);
-        if self.world.servers.contains_key(&id) {
-            self.tear_down(&id, claim.map(|claim| claim.access.machine()), now);
-        } else if let Some(claim) = claim {
-            let machine = claim.access.machine();
-            let revision = (!by_name).then_some(self.world.control.pools_from);
-            let mut record = self.world.machines.get(&machine).cloned().unwrap_or_default();
-            record.set_aside = by_name;
-            record.cleanup =
-                Some(Cleanup { node: id.clone(), name, access: claim.access, arch: claim.arch, keep_files, revision });
-            self.world.seen.visits.entry(machine.clone()).and_modify(|visit| visit.finding = None);
-            self.world.machines.insert(machine, record);
-        }
-        self.forget(&id);
-    }
-
-    /// Dismisses whoever holds this key, now or whenever they call. Says whether they keep their files.
-    fn shut_out(&mut self, id: &NodeId, key: Option<PublicKey>, keep_files: bool) -> bool {
-        // A machine that Muster only watched is left as it is found.
-        let keep_files = keep_files || self.outputs.get(id).is_some_and(|output| !output.enforce);
-        if let Some(key) = key {
-            self.world.tombstones.insert(key.to_string(), Tombstone { node: Some(id.clone()), keep_files });
-        }
-        if let Some(presence) = self.world.seen.presence.get(id) {
-            self.effects.push(Effect::End { session: presence.session, dismissal: Some(Dismissal { keep_files }) });
-        }
-        keep_files
-    }
-
-    pub(super) fn forget(&mut self, id: &NodeId) {
-        self.world.seen.presence.remove(id);
-        self.world.seen.lost_at.remove(id);
-        self.world.tokens.remove_where(|_, token| token.node.as_ref() == Some(id));
-        self.world.transit.update(|transit| {
-            transit.unproved.remove(id);
-            transit.passed.remove(id);
-        });
-        self.replace_node(id, None);
-        self.review_machines();
     }
 }

@@ -30,7 +30,7 @@ impl Engine {
         let was_set = self.shift_dates(jump, now);
         // Nothing tells how much time has passed since that event. Muster's own tokens are good for one machine only.
         if jump.as_secs().unsigned_abs() > clock::TOLERANCE
-            && !self.world.tokens.remove_where(|_, token| token.is_an_operators()).is_empty()
+            && !self.world.join_tokens.remove_where(|_, token| token.is_an_operators()).is_empty()
         {
             let message = "all join tokens are revoked, because the clock no longer tells which have expired";
             self.world.record(now, EventKind::Token, None, None, message);
@@ -49,7 +49,7 @@ impl Engine {
 
         let shift = |date: &mut Timestamp| *date = date.checked_add(jump).unwrap_or(*date);
         let world = &mut self.world;
-        world.tokens.update_where(|_| true, |token| shift(&mut token.expires_at));
+        world.join_tokens.update_where(|_| true, |token| shift(&mut token.expires_at));
         world.secrets.update_where(|_| true, |secret| shift(&mut secret.added_at));
         world.releases.update_where(|_| true, |release| shift(&mut release.added_at));
         world.servers.update_where(|_| true, |server| shift(&mut server.since));

@@ -60,7 +60,7 @@ impl Engine {
 
         let is_old = |since| now.wall.duration_since(since).as_secs() > UNUSED_GRACE.as_secs() as i64;
         // An expired token stays for a while, so that whoever tries it is told that it has expired.
-        world.tokens.remove_where(|_, token| is_old(token.expires_at));
+        world.join_tokens.remove_where(|_, token| is_old(token.expires_at));
         self.collect_secrets(None, now);
     }
 }

@@ -55,11 +55,7 @@ impl Engine {
         if !std::mem::replace(&mut queued.state, true) {
             queued.sent = old.cloned();
         }
-        let at_worst = || {
-            node.build.as_ref().is_some_and(|build| {
-                Change::between(&Rendered { enforce: true, ..Rendered::default() }, new, build).restarts
-            })
-        };
+        let at_worst = || node.build.as_ref().is_some_and(|build| Change::from_nothing(new, build).restarts);
         queued.restarts |= change.map_or_else(at_worst, |change| change.restarts);
         true
     }
@@ -110,7 +106,8 @@ impl Engine {
         let with_peers = with_peers && own_config(sent) == own_config(wanted);
         let mut keys: BTreeSet<_> = change::differences(&sent.resources, &wanted.resources).into_keys().collect();
         keys.retain(|key| {
-            change::steers_backends(key) || (with_peers && (key == Resource::KEEPALIVED_KEY || key.starts_with("vip:")))
+            change::steers_backends(key)
+                || (with_peers && (key == Resource::KEEPALIVED_KEY || change::steers_peers(key)))
         });
         if keys.is_empty() {
             return;

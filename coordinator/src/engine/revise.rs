@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Refusal};
 use crate::fleet::Fleet;
-use crate::plan::describe::Read;
-use crate::plan::preview::{Plan, Preview};
+use crate::plan::preview::{Plan, Preview, Read};
 use crate::plan::reshape::reshape;
 use crate::world::{AgentBinary, Author, EventKind, Node, Now, Pins, Revision, Rollout, RolloutState, WantedAgent};
 

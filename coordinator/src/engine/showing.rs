@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Refusal};
 use crate::fleet::Fleet;
-use crate::plan::describe::Read;
+use crate::plan::preview::Read;
 use crate::plan::render::{Member, Renderer};
 use crate::plan::reshape::reshape;
 use crate::world::{MASKED, Now, Revision, Unsealed, WantedAgent};

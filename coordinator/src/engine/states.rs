@@ -52,7 +52,7 @@ impl Engine {
                 let prospect = Member::of(&self.arrived(node, goal));
                 let prospect = self.renderer.render(goal, &prospect);
                 self.changes.insert(id.clone(), Change::between(&output, &prospect, build));
-                self.reckon_with_the_unknown(&id, &prospect);
+                self.assume_unknown_state(&id, &prospect);
                 reads.extend(prospect.reads);
                 inputs = prospect.inputs;
             }

@@ -65,13 +65,13 @@ enum Verdict {
 
 impl Engine {
     pub(super) fn resume_trials(&mut self) {
-        for (service, FirstNode { node, excused, has_failed }) in &self.world.trials.first_nodes {
+        for (service, FirstNode { node, excused, failed: has_failed }) in &self.world.trials.first_nodes {
             let (node, excused, (keys, since, well_since)) = (node.clone(), excused.clone(), Default::default());
             let failure = has_failed.then(|| "it had failed before the coordinator started".to_owned());
             let first = Some(First { node, since, keys, excused, well_since, failure });
             self.live.trials.insert(service.clone(), Trial { first, has_failed: *has_failed, ..Trial::default() });
         }
-        if self.world.trials.some_unbegun || !self.live.trials.is_empty() {
+        if self.world.trials.awaits_first_node || !self.live.trials.is_empty() {
             self.live.unrendered = self.world.nodes.keys().cloned().collect();
         }
     }
@@ -96,8 +96,9 @@ impl Engine {
         }
         let mut base = self.outputs.get(id).cloned();
         if self.live.unrendered.remove(id) {
-            let mut unknown =
-                live::unknown_before(wanted, |service| self.world.trials.some_unbegun || trials.contains_key(service));
+            let mut unknown = live::unknown_before(wanted, |service| {
+                self.world.trials.awaits_first_node || trials.contains_key(service)
+            });
             for (service, keys) in live::services(&unknown, wanted) {
                 if let Some(first) =
                     trials.get_mut(&service).and_then(|trial| trial.first.as_mut()).filter(|first| first.node == *id)
@@ -159,8 +160,8 @@ impl Engine {
     /// Says whether it has let a change through.
     pub(super) fn judge_trials(&mut self, now: Now) -> bool {
         let mut fleets = self.world.goal().map(|(goal, _)| &*goal.fleet).into_iter().chain(self.world.fleet());
-        let some_unbegun = self.live.has_unspread_changes() && fleets.any(live::has_services);
-        let mut open = OpenTrials { some_unbegun, ..OpenTrials::default() };
+        let awaits_first_node = self.live.has_unspread_changes() && fleets.any(live::has_services);
+        let mut open = OpenTrials { awaits_first_node, ..OpenTrials::default() };
         for (service, mut trial) in std::mem::take(&mut self.live.trials) {
             let reason = self.step(&service, &mut trial, now);
             self.stale.extend(trial.proved.keys().filter(|id| self.outputs.contains_key(*id)).cloned());
@@ -172,11 +173,10 @@ impl Engine {
             (hold.reason, hold.failed) = (reason, trial.first.as_ref().is_some_and(|first| first.failure.is_some()));
             match &trial.first {
                 Some(First { node, excused, failure, .. }) if !trial.waiting.is_empty() => {
-                    let first =
-                        FirstNode { node: node.clone(), excused: excused.clone(), has_failed: failure.is_some() };
+                    let first = FirstNode { node: node.clone(), excused: excused.clone(), failed: failure.is_some() };
                     open.first_nodes.insert(service.clone(), first);
                 }
-                _ => open.some_unbegun |= trial.waiting.len() > 1,
+                _ => open.awaits_first_node |= trial.waiting.len() > 1,
             }
             self.live.trials.insert(service, trial);
         }

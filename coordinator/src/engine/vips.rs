@@ -17,8 +17,27 @@ const HANDOVER: Duration = Duration::from_secs(3);
 const LISTED_AFTER_REMOVAL: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(30 * 86_400));
 const MOST_DEPARTED: usize = 4;
 
-/// What is wrong with a VIP, since when, and whether that is on record.
-pub(super) type Trouble = (String, Duration, bool);
+/// What is wrong with a VIP.
+pub(super) struct Trouble {
+    problem: String,
+    since: Duration,
+    is_recorded: bool,
+}
+
+impl Trouble {
+    fn new(problem: String, now: Now) -> Self {
+        Self { problem, since: now.up, is_recorded: false }
+    }
+
+    /// When it goes on record, if it lasts.
+    fn due(&self) -> Option<Duration> {
+        (!self.is_recorded).then_some(self.since + HANDOVER)
+    }
+
+    fn is_due(&self, now: Now) -> bool {
+        self.due().is_some_and(|due| due <= now.up)
+    }
+}
 
 impl Engine {
     /// Says whether a roster has changed.
@@ -88,33 +107,32 @@ impl Engine {
 
     /// Puts on record what has been wrong with a VIP for longer than a handover, and its end. Says when to look again.
     pub(super) fn watch_vips(&mut self, now: Now) -> Option<Duration> {
-        let is_due = self.vip_troubles.values().any(|(_, since, recorded)| !recorded && *since + HANDOVER <= now.up);
+        let is_due = self.vip_troubles.values().any(|trouble| trouble.is_due(now));
         if std::mem::take(&mut self.vrrp_moved) || is_due {
             let running =
                 state::all(&self.world).into_iter().filter(|vip| vip.peers.iter().any(|(_, vrrp)| vrrp.is_some()));
             let mut problems: BTreeMap<_, _> =
                 running.filter_map(|vip| Some((vip.name.clone(), vip.problem(&self.world)?))).collect();
             let mut news = Vec::new();
-            self.vip_troubles.retain(|vip, (problem, since, recorded)| match problems.remove(vip) {
+            self.vip_troubles.retain(|vip, trouble| match problems.remove(vip) {
                 Some(latest) => {
-                    if *problem != latest {
-                        (*problem, *since, *recorded) = (latest, now.up, false);
-                    } else if !*recorded && *since + HANDOVER <= now.up {
-                        news.push((vip.clone(), format!("VIP {vip}: {problem}")));
-                        *recorded = true;
+                    if trouble.problem != latest {
+                        *trouble = Trouble::new(latest, now);
+                    } else if trouble.is_due(now) {
+                        news.push((vip.clone(), format!("VIP {vip}: {latest}")));
+                        trouble.is_recorded = true;
                     }
                     true
                 }
                 None => {
-                    news.extend(recorded.then(|| (vip.clone(), format!("VIP {vip} is in order again"))));
+                    news.extend(trouble.is_recorded.then(|| (vip.clone(), format!("VIP {vip} is in order again"))));
                     false
                 }
             });
-            self.vip_troubles.extend(problems.into_iter().map(|(vip, problem)| (vip, (problem, now.up, false))));
+            self.vip_troubles.extend(problems.into_iter().map(|(vip, problem)| (vip, Trouble::new(problem, now))));
             news.iter().for_each(|(vip, message)| self.world.record_of_vip(now, EventKind::Vrrp, vip, None, message));
         }
-        let unrecorded =
-            self.vip_troubles.values().filter(|(.., recorded)| !recorded).map(|(_, since, _)| *since + HANDOVER);
+        let unrecorded = self.vip_troubles.values().filter_map(Trouble::due);
         let is_timed = |roster: &Roster| roster.homing || !roster.departed.is_empty();
         unrecorded.chain(self.world.rosters.values().any(is_timed).then_some(now.up + LISTED_AFTER_REMOVAL.0)).min()
     }

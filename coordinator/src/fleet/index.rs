@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::OnceLock;
 
-use muster_shared::names::Name;
+use muster_shared::names::{Hostname, Name};
 
 use super::limits::MAX_POOLS;
-use super::{Machine, MachineId, Pool, Rack, Selector};
+use super::{Fleet, Machine, MachineId, Pool, Rack, Selector};
 
 /// Worked out at first use. It is no part of its owner's value, and is never stored.
 #[derive(Debug, Clone, Default)]
@@ -15,6 +15,20 @@ pub struct Derived<T>(pub(super) OnceLock<T>);
 impl<T> PartialEq for Derived<T> {
     fn eq(&self, _: &Self) -> bool {
         true
+    }
+}
+
+impl Fleet {
+    /// A node's tags: its pool's, its machine's and its own. A tag may come more than once.
+    pub fn tags_of<'a>(
+        &'a self,
+        pool: &'a Pool,
+        machine: Option<&MachineId>,
+        node: &Hostname,
+    ) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let of_machine = pool.rack.as_ref().zip(machine).and_then(|(rack, id)| Some(&rack.machine(id)?.tags));
+        let own = self.nodes.get(node).map(|settings| &settings.tags);
+        [Some(&pool.tags), of_machine, own].into_iter().flatten().flatten()
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) async fn answer(links: &Links, peer: &Peer, Join { key, proof, secret
             let world = &engine.world;
             world.seen.by_key.contains_key(&key)
                 || world.tombstones.contains_key(&key.to_string())
-                || secret.is_some_and(|secret| world.tokens.contains_key(&secret.hash()))
+                || secret.is_some_and(|secret| world.join_tokens.contains_key(&secret.hash()))
         });
         if !is_known.await? {
             return Ok(refusal("too many joins from this address have failed, and this one would too"));

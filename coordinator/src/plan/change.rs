@@ -57,7 +57,17 @@ pub fn steers_backends(key: &str) -> bool {
     [Resource::BALANCER_KEY, Resource::DRAIN_KEY].contains(&key)
 }
 
+/// Whether this resource tells a node about the peers of a VIP.
+pub fn steers_peers(key: &str) -> bool {
+    key.starts_with("vip:")
+}
+
 impl Change {
+    /// For a node of whose state nothing is known, so that all of `new` counts as changed.
+    pub fn from_nothing(new: &Rendered, build: &Build) -> Self {
+        Self::between(&Rendered { enforce: true, ..Rendered::default() }, new, build)
+    }
+
     pub fn between(old: &Rendered, new: &Rendered, build: &Build) -> Self {
         let none = Resources::default();
         let differences = match (old.enforce, new.enforce) {
@@ -100,8 +110,7 @@ impl Change {
 
     /// It only says where connections go, and breaks none.
     pub fn only_steers(&self) -> bool {
-        !self.upgrades
-            && self.keys.difference(&self.plain_files).all(|key| steers_backends(key) || key.starts_with("vip:"))
+        !self.upgrades && self.keys.difference(&self.plain_files).all(|key| steers_backends(key) || steers_peers(key))
     }
 
     pub fn is_nothing(&self) -> bool {

@@ -81,11 +81,11 @@ impl<'a> Survey<'a> {
     /// How many more machines the pool needs.
     pub fn lack(&self, rack: &Rack) -> usize {
         let claimed = |machine: &&Machine| matches!(self.availability(&machine.access.machine()), Availability::Claimed(node) if node.counts());
-        rack.size.saturating_sub(rack.machines.iter().filter(claimed).count() + self.untied(rack))
+        rack.size.saturating_sub(rack.machines.iter().filter(claimed).count() + self.without_claim(rack))
     }
 
     /// How many of the pool's nodes were claimed after a backup, on machines that SSH has not found again yet.
-    fn untied(&self, rack: &Rack) -> usize {
+    fn without_claim(&self, rack: &Rack) -> usize {
         let Some(fleet) = self.world.fleet().filter(|_| self.world.recovery.since.is_some()) else { return 0 };
         let pools = fleet.racks().filter(|(_, other)| std::ptr::eq(*other, rack));
         let nodes = pools.flat_map(|(pool, _)| self.world.nodes_in(fleet, pool));
@@ -128,7 +128,7 @@ pub fn much_is_disconnected(world: &World) -> bool {
 pub fn decide(world: &World, now: Now) -> Steps {
     let mut steps = Steps::default();
     for node in world.nodes.values().filter(|node| node.leaving) {
-        let held = super::recovery::stays(world, node).map(Leave::Later);
+        let held = super::recovery::keeps_from_leaving(world, node).map(Leave::Later);
         match held.unwrap_or_else(|| leaving::decide(world, node, now)) {
             Leave::Drain => steps.now.push(Step::Drain(node.id.clone())),
             Leave::Now => steps.now.push(Step::Dismiss(node.id.clone())),

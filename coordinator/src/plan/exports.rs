@@ -134,7 +134,8 @@ pub struct LeftOut {
 impl std::fmt::Display for LeftOut {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (record, node) = (self.found.record(), &self.found.publisher.name);
-        let record = text::one_line(&text::clip(&format!("{}/{}", record.kind, record.name), 200));
+        // The name is not shortened here: the mask would not know a secret that is cut off in mid-sentence.
+        let record = text::one_line(&format!("{}/{}", record.kind, record.name));
         write!(f, "export {record} of {node} is left out: {}", self.why)
     }
 }

@@ -5,7 +5,6 @@ pub mod change;
 pub mod claims;
 pub mod cloud;
 pub mod collect;
-pub mod describe;
 pub mod exports;
 pub mod host;
 pub mod live;

@@ -18,7 +18,7 @@ pub fn wait(world: &World) -> Option<Wait> {
         return Some(Wait::Restored);
     }
     // A node may have a floating IP that was made since the backup, and must not be given a state that lacks it.
-    let (vip, _) = world.floating.iter().find(|(_, record)| record.source.is_some() && record.ip.is_none())?;
+    let (vip, _) = world.floating_ips.iter().find(|(_, record)| record.source.is_some() && record.ip.is_none())?;
     let (id, _) = world.withheld.iter().find(|(_, withheld)| world.is_taken_on(withheld))?;
     let activity = format!("it is ahead, and waits for the floating IP of VIP {vip}");
     Some(Wait::Node { node: world.nodes.get(id)?.name.clone(), activity }).filter(|_| world.transit.wave.is_none())
@@ -35,7 +35,7 @@ pub fn undrainable(world: &World, node: &Node) -> Option<String> {
 
 /// Why a node must not begin to leave yet. The last balancer that was ahead may still be sending to it, by a state that
 /// no record shows.
-pub fn stays(world: &World, node: &Node) -> Option<String> {
+pub fn keeps_from_leaving(world: &World, node: &Node) -> Option<String> {
     let wave = world.transit.wave.as_ref().filter(|_| world.recovery.since.is_some() && node.upkeep.drain.is_none());
     let is_changing = |other: &&Node| {
         let presence = world.seen.presence.get(&other.id);
@@ -48,13 +48,13 @@ pub fn stays(world: &World, node: &Node) -> Option<String> {
 /// How a withheld node stands, unless the usual account says it.
 pub fn standing(world: &World, node: &Node) -> Option<(Stage, String)> {
     let (withheld, name) = (world.withheld.get(&node.id)?, &node.name);
-    let namesake = world.recovery.namesakes.get(&node.id).map_or(String::new(), |former| {
+    let former_name = world.recovery.former_names.get(&node.id).map_or(String::new(), |former| {
         format!("; it was called {former}, and gets that name back if you first `muster node remove {former}`")
     });
     if world.is_undecided(node) {
         let reason =
             format!("joined after the backup, and keeps what it has; `muster node approve {name}` takes it back");
-        return Some((Stage::Unapproved, reason + &namesake));
+        return Some((Stage::Unapproved, reason + &former_name));
     }
     let Some(holding) = withheld.holding else {
         let reason = format!(
@@ -75,12 +75,17 @@ pub fn standing(world: &World, node: &Node) -> Option<(Stage, String)> {
     };
     Some((
         Stage::Ahead,
-        format!("{what}, and keeps what it has; `muster plan` shows what an apply does to it{namesake}"),
+        format!("{what}, and keeps what it has; `muster plan` shows what an apply does to it{former_name}"),
     ))
 }
 
 /// What a plan says of a withheld node that would get `new`, by subject, and whether it has that already.
-pub fn fate(world: &World, node: &Node, old: &Rendered, new: &Rendered) -> Option<(Vec<(&'static str, String)>, bool)> {
+pub fn plan_notes(
+    world: &World,
+    node: &Node,
+    old: &Rendered,
+    new: &Rendered,
+) -> Option<(Vec<(&'static str, String)>, bool)> {
     let holding = world.withheld.get(&node.id)?.holding?;
     if holding.digest == Some(new.digest()) {
         return Some((vec![("ahead", "it has exactly this already, and is not touched".to_owned())], true));

@@ -88,7 +88,7 @@ impl World {
     /// The token with this hash, or why it opens nothing.
     pub fn api_token(&self, hash: Hash, now: Now) -> Result<(&Name, &ApiToken), String> {
         // Restored tokens are about to be revoked.
-        let found = self.api_tokens.iter().find(|(_, token)| token.hash == hash && !self.recovery.is_untouched);
+        let found = self.api_tokens.iter().find(|(_, token)| token.hash == hash && !self.recovery.just_restored);
         let (name, token) = found.ok_or("the API token has been revoked, by an operator or by a restore")?;
         match token.expires_at.filter(|end| *end <= now.wall) {
             Some(end) => Err(format!("the API token {name} expired at {end:.0}")),

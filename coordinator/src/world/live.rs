@@ -20,7 +20,7 @@ pub struct OpenTrials {
     /// The node that tries each, by what it reloads.
     pub first_nodes: BTreeMap<String, FirstNode>,
     /// A change has yet to get a first node, so that after a restart any service may have an untried one.
-    pub some_unbegun: bool,
+    pub awaits_first_node: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct FirstNode {
     pub node: NodeId,
     /// The checks and VRRP instances that failed before.
     pub excused: BTreeSet<String>,
-    pub has_failed: bool,
+    pub failed: bool,
 }
 
 impl Stored for ExportedKind {

@@ -43,11 +43,11 @@ pub use notice::{Absentee, Failover, Holder, Missed, News, Notice};
 pub use presence::{Attendance, Expected, Presence};
 pub use recovery::{Doubt, Holding, Omens, Recovery, Withheld};
 pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
-pub use roster::{Departed, Peer, Phase, Roster, Traffic};
+pub use roster::{Departed, Peer, Phase, RefusedDialect, Roster, Traffic};
 pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
 pub use server::{
-    AccountKey, Calls, Clouds, Condition, ConditionKind, Dealings, FloatingRecord, FloatingSource, Hosting, Lifecycle,
-    ServerRecord,
+    AccountKey, Calls, Clouds, Condition, ConditionKind, FloatingRecord, FloatingSource, Hosting, Lifecycle,
+    ServerProgress, ServerRecord,
 };
 pub use table::{Single, Table};
 pub use token::Token;
@@ -133,14 +133,14 @@ world! {
     servers: Table<NodeId, ServerRecord>,
     /// By the name of their VIP, as are the next.
     rosters: Table<Name, Roster>,
-    floating: Table<Name, FloatingRecord>,
+    floating_ips: Table<Name, FloatingRecord>,
     revisions: Table<u64, Revision>,
     /// One for each revision.
     rollouts: Table<u64, Rollout>,
     /// By commit and architecture.
     releases: Table<String, AgentBinary>,
     /// By the hash of their secret.
-    tokens: Table<Hash, Token>,
+    join_tokens: Table<Hash, Token>,
     api_tokens: Table<Name, ApiToken>,
     secrets: Table<Hash, Secret>,
     secret_names: Table<Name, NamedSecret>,
@@ -269,7 +269,7 @@ impl World {
 
     /// Whether the node is being replaced or was removed by name, and so goes whatever the fleet file says.
     pub fn is_singled_out(&self, node: &Node) -> bool {
-        node.upkeep.replacement.is_some() || self.servers.get(&node.id).is_some_and(|server| server.is_doomed)
+        node.upkeep.replacement.is_some() || self.servers.get(&node.id).is_some_and(|server| server.removed_by_name)
     }
 
     /// Grows whenever a record changes that a rollout depends on as a whole.

@@ -83,6 +83,7 @@ pub struct Twin {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Absence {
     pub since: Timestamp,
+    #[serde(rename = "reason")]
     pub why: String,
 }
 
@@ -103,8 +104,7 @@ pub struct Addresses {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tombstone {
     /// The node that the key was removed as.
-    #[serde(default)]
-    pub node: Option<NodeId>,
+    pub node: NodeId,
     pub keep_files: bool,
 }
 
@@ -154,12 +154,11 @@ impl Node {
         let Some((name, pool)) = self.pool_names().find_map(|name| fleet.pools.get_key_value(name)) else {
             return false;
         };
-        let has_tag = |tags: &BTreeSet<Name>| !tags.is_disjoint(&select.tags);
-        let machine = || pool.rack.as_ref()?.machine(&self.claim.as_ref()?.access.machine());
-        select.covers(name, pool)
-            || select.nodes.contains(&self.name)
-            || fleet.nodes.get(&self.name).is_some_and(|settings| has_tag(&settings.tags))
-            || (!select.tags.is_empty() && machine().is_some_and(|machine| has_tag(&machine.tags)))
+        let has_tag = || {
+            let machine = self.claim.as_ref().map(|claim| claim.access.machine());
+            fleet.tags_of(pool, machine.as_ref(), &self.name).any(|tag| select.tags.contains(tag))
+        };
+        select.covers(name, pool) || select.nodes.contains(&self.name) || (!select.tags.is_empty() && has_tag())
     }
 
     /// Whether it takes one of its pool's places.

@@ -19,11 +19,11 @@ pub struct Recovery {
     /// Why the coordinator begins nothing by itself. The next apply ends that.
     pub standstill: Option<String>,
     /// `muster restore` has written the records, and no coordinator has taken them up yet.
-    pub is_untouched: bool,
+    pub just_restored: bool,
     /// For nodes that held an epoch beyond the fleet's. Each has its own, so that no node's word moves the others'.
     pub epochs: BTreeMap<NodeId, u64>,
     /// The names that nodes which joined since the backup get back, once an older record no longer has them.
-    pub namesakes: BTreeMap<NodeId, Hostname>,
+    pub former_names: BTreeMap<NodeId, Hostname>,
     /// The markers of servers that are in no record on purpose, and so take no pool's place.
     pub written_off: BTreeSet<NodeId>,
 }
@@ -83,7 +83,7 @@ impl World {
     /// Marks the records of a backup. The engine does the rest when it starts on them.
     pub fn mark_restored(&mut self, taken_at: Timestamp) {
         let cause = format!("the coordinator was restored from a backup of {taken_at:.0}");
-        self.recovery.update(|recovery| (recovery.standstill, recovery.is_untouched) = (Some(cause), true));
+        self.recovery.update(|recovery| (recovery.standstill, recovery.just_restored) = (Some(cause), true));
     }
 
     /// Whether there is anything that a restore would destroy. The keys of a coordinator that was only started are not.

@@ -22,8 +22,7 @@ pub struct Roster {
     pub revision: u64,
     /// The peer that is changing to the dialect of its own revision. The others stop for that.
     pub switcher: Option<NodeId>,
-    /// A revision whose dialect could not be brought in, and why.
-    pub refused: Option<(u64, String)>,
+    pub refused: Option<RefusedDialect>,
     /// In the order in which they take the VIP.
     pub peers: Vec<Peer>,
     pub departed: Vec<Departed>,
@@ -54,6 +53,13 @@ pub enum Phase {
     Active,
     /// The instance has been taken from it.
     Stopped,
+}
+
+/// A revision whose dialect could not be brought in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RefusedDialect {
+    pub revision: u64,
+    pub reason: String,
 }
 
 /// A peer that was removed without having stopped. Its keepalived may still run, so the others go on listing it.

@@ -96,7 +96,7 @@ impl World {
             .filter(|server| server.lifecycle != super::Lifecycle::Deleted)
             .map(|server| &server.account);
         let addresses = self
-            .floating
+            .floating_ips
             .values()
             .flat_map(|floating| floating.source.iter().map(|source| &source.account).chain(&floating.unswept));
         let accounts = servers.chain(addresses).map(|account| &account.credentials);

@@ -108,7 +108,8 @@ impl<V> Deref for Single<V> {
 
 impl<V: Stored + Default + Clone + PartialEq> Single<V> {
     pub(super) fn load(store: &mut dyn Store, name: &str) -> Result<Self> {
-        let record = store.range(name)?.first().map(|(key, json)| decode(key, json)).transpose()?;
+        let record =
+            store.range(name)?.iter().find(|(key, _)| key == name).map(|(key, json)| decode(key, json)).transpose()?;
         Ok(Self { record: record.unwrap_or_default(), unsaved: false, edits: 0 })
     }
 

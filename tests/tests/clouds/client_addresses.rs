@@ -18,14 +18,14 @@ fn an_address_is_made_once_and_only_ours_is_released(cloud: Cloud) {
     account.cloud.set(Quirks::harden);
     let strangers = account.cloud.add_strangers(&["bystander"]);
     let ours = create(&account).unwrap();
-    assert_eq!((ours.address, ours.is_assigned), (account.cloud.addresses()[0].ip, false));
+    assert_eq!((ours.address, ours.assigned), (account.cloud.addresses()[0].ip, false));
     account.forget();
     assert_eq!(create(&account).unwrap(), ours);
     assert_eq!(account.run(account.client.floating_ips()).unwrap(), std::slice::from_ref(&ours));
 
     let find = |wanted: &str| account.run(account.client.find_floating_ip(wanted)).unwrap();
     let theirs = find("theirs").unwrap();
-    assert_eq!((&theirs.made_for, theirs.is_assigned), (&None, true));
+    assert_eq!((&theirs.made_for, theirs.assigned), (&None, true));
     assert_eq!((find(&theirs.address.to_string()), find("nonesuch")), (Some(theirs.clone()), None));
     let disguised = FloatingIp { made_for: ours.made_for.clone(), ..theirs };
     assert_permanent(account.run(account.client.release_floating_ip(&disguised)), "left alone");

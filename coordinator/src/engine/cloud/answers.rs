@@ -71,9 +71,9 @@ impl Engine {
             CloudAnswer::Stopped { node, lifecycle, result } => {
                 let error = result.err().map(|error| self.tamed(error));
                 let is_current = self.world.servers.get(&node).is_some_and(|server| server.lifecycle == lifecycle);
-                let dealings = self.dealings(&node);
-                dealings.is_asked = is_current && error.is_none();
-                dealings.calls.end(error, now.up);
+                let progress = self.progress_of(&node);
+                progress.is_asked = is_current && error.is_none();
+                progress.calls.end(error, now.up);
             }
             CloudAnswer::DuplicateDeleted(id, result) => {
                 let error = result.err().map(|error| self.tamed(error));
@@ -95,10 +95,10 @@ impl Engine {
     }
 
     fn created(&mut self, node: &NodeId, token: Hash, result: Result<Server, CloudError>, now: Now) {
-        let dealings = self.dealings(node);
+        let progress = self.progress_of(node);
         // An earlier order may still have gone through, whatever has come of this one.
-        let was_in_doubt = std::mem::take(&mut dealings.is_asked);
-        dealings.calls.end(result.as_ref().err().cloned(), now.up);
+        let was_in_doubt = std::mem::take(&mut progress.is_asked);
+        progress.calls.end(result.as_ref().err().cloned(), now.up);
         let Some(record) = self.world.servers.get(node) else { return };
         let is_waiting = record.lifecycle == Lifecycle::Requested;
         // Hetzner's names are unique, so there the answer may be the server of an earlier order, with that order's token.
@@ -107,11 +107,11 @@ impl Engine {
             Ok(server) if record.id.as_ref().is_none_or(|id| *id == server.id) => {
                 // Should the server of an earlier order turn up, it must not take this one's place in the fleet.
                 self.world
-                    .tokens
+                    .join_tokens
                     .remove_where(|hash, other| other.node.as_ref() == Some(node) && *hash != token && may_be_second);
                 self.observe(&server, now);
             }
-            Ok(_) => drop(self.world.tokens.remove(&token)),
+            Ok(_) => drop(self.world.join_tokens.remove(&token)),
             Err(CloudError::Unknown(why)) => {
                 let message =
                     format!("the order may or may not have gone through, so the cloud is watched for it: {why}");
@@ -122,7 +122,7 @@ impl Engine {
                 });
             }
             Err(error) => {
-                self.world.tokens.remove(&token);
+                self.world.join_tokens.remove(&token);
                 self.world.servers.update(node, |record| record.may_exist = was_in_doubt);
                 match error {
                     _ if !is_waiting => {}
@@ -153,8 +153,8 @@ impl Engine {
             .map(|(node, record)| (node.clone(), record.id.clone()))
             .collect();
         for (node, recorded) in watched {
-            let dealings = self.dealings(&node);
-            if dealings.calls.underway || dealings.calls.ended_at.is_some_and(|ended| ended > began) {
+            let progress = self.progress_of(&node);
+            if progress.calls.underway || progress.calls.ended_at.is_some_and(|ended| ended > began) {
                 continue;
             }
             // Of two servers for one intent, the one whose agent has joined is the one to keep.
@@ -178,10 +178,10 @@ impl Engine {
             match best.max_by_key(|server| (has_joined(server), Some(&server.id) == recorded.as_ref())) {
                 Some(server) => {
                     self.observe(server, now);
-                    self.world.servers.update(&node, |record| record.was_listed = true);
+                    self.world.servers.update(&node, |record| record.listed = true);
                 }
                 None => {
-                    self.dealings(&node).misses += 1;
+                    self.progress_of(&node).misses += 1;
                     self.world.servers.update(&node, |record| {
                         if record.id.is_some() && record.lifecycle != Lifecycle::Failed {
                             record.note(
@@ -211,7 +211,7 @@ impl Engine {
     pub(super) fn observe(&mut self, server: &Server, now: Now) {
         let node = &server.node;
         let Some(ServerRecord { id: before, lifecycle, .. }) = self.world.servers.get(node).cloned() else { return };
-        self.dealings(node).misses = 0;
+        self.progress_of(node).misses = 0;
         let (reason, state) = match &server.state {
             ServerState::Running => ("running", "it runs".to_owned()),
             ServerState::Off => ("off", "it is switched off".to_owned()),

@@ -8,32 +8,12 @@ use crate::fleet::Fleet;
 use crate::fleet::cloud::Account;
 use crate::plan::cloud::floating::{self, Step};
 use crate::providers::cloud::{CloudError, FloatingIp};
-use crate::world::{EventKind, FloatingRecord, FloatingSource, Now};
-
-impl FloatingRecord {
-    fn sweep_later(&mut self, account: &Account) {
-        self.unswept.retain(|other| other.key() != account.key());
-        self.unswept.push(account.clone());
-    }
-
-    /// Gives up its source, and what was made there unless a VIP still uses that.
-    fn leave_source(&mut self) {
-        match self.source.take() {
-            // What it adopted stays. But what was made for it and then named is still its own.
-            Some(source) if source.adopt.is_some() && !self.is_its_own => {
-                self.spared.extend(self.ip.as_ref().map(|ip| ip.address))
-            }
-            Some(source) => self.sweep_later(&source.account),
-            None => {}
-        }
-        self.is_current = false;
-    }
-}
+use crate::world::{EventKind, FloatingSource, Now};
 
 impl Engine {
     /// An address cannot follow its VIP to another cloud, where the peers arrive one by one.
     pub(in crate::engine) fn check_floating_ips(&self, fleet: &Fleet) -> Result<(), Refusal> {
-        for (vip, record) in self.world.floating.iter().filter(|(_, record)| record.ip.is_some()) {
+        for (vip, record) in self.world.floating_ips.iter().filter(|(_, record)| record.ip.is_some()) {
             if record
                 .source
                 .as_ref()
@@ -57,34 +37,30 @@ impl Engine {
                 .into_iter()
                 .for_each(|new| *old = new.clone());
         };
-        self.world.floating.update_where(
+        self.world.floating_ips.update_where(
             |_| true,
             |record| {
                 record.source.iter_mut().map(|source| &mut source.account).chain(&mut record.unswept).for_each(renew)
             },
         );
         for (vip, source) in fleet.vips.keys().filter_map(|vip| Some((vip, floating::source(fleet, vip)?))) {
-            let blank = FloatingRecord {
-                source: None,
-                ip: None,
-                is_current: false,
-                unswept: Vec::new(),
-                spared: Default::default(),
-                is_its_own: false,
-            };
-            let mut record = self.world.floating.get(vip).cloned().unwrap_or(blank);
+            let mut record = self.world.floating_ips.get(vip).cloned().unwrap_or_default();
             if record.source.as_ref().is_some_and(|old| !old.gives_same_address(&source)) {
                 record.leave_source();
             }
             record.source = Some(source);
-            self.world.floating.insert(vip.clone(), record);
+            self.world.floating_ips.insert(vip.clone(), record);
         }
     }
 
     /// Hands the addresses in the records to all that renders with them.
     pub(in crate::engine) fn follow_floating_ips(&mut self) {
-        let floating =
-            self.world.floating.iter().filter_map(|(vip, record)| Some((vip.clone(), record.ip.clone()?))).collect();
+        let floating = self
+            .world
+            .floating_ips
+            .iter()
+            .filter_map(|(vip, record)| Some((vip.clone(), record.ip.clone()?)))
+            .collect();
         if self.world.seen.floating != floating {
             self.renderer.observe_floating(&floating);
             self.world.seen.floating = floating;
@@ -97,9 +73,9 @@ impl Engine {
             Step::Acquire(source) => {
                 // After a restore its address is only looked up again, and another with its label may be newer.
                 let has_one =
-                    self.world.floating.get(vip).is_some_and(|record| record.is_its_own && record.ip.is_some());
+                    self.world.floating_ips.get(vip).is_some_and(|record| record.owned && record.ip.is_some());
                 if source.adopt.is_none() && !has_one {
-                    self.world.floating.update(vip, |record| record.sweep_later(&source.account));
+                    self.world.floating_ips.update(vip, |record| record.sweep_later(&source.account));
                 }
                 (source.account.clone(), Call::Acquire(vip.clone(), source))
             }
@@ -113,19 +89,19 @@ impl Engine {
                         .floating
                         .values()
                         .map(|ip| ip.address)
-                        .chain(self.world.floating.values().flat_map(|record| record.spared.clone()))
+                        .chain(self.world.floating_ips.values().flat_map(|record| record.spared.clone()))
                         .collect(),
                 },
             ),
             Step::Retire => {
-                self.world.floating.update(vip, |record| {
+                self.world.floating_ips.update(vip, |record| {
                     record.leave_source();
                     record.ip = None;
                 });
                 self.world.seen.clouds.floating.remove(vip);
                 return self.follow_floating_ips();
             }
-            Step::Forget => return drop(self.world.floating.remove(vip)),
+            Step::Forget => return drop(self.world.floating_ips.remove(vip)),
         };
         self.world.seen.clouds.floating.entry(vip.clone()).or_default().underway = true;
         self.call(account, call);
@@ -147,7 +123,7 @@ impl Engine {
             let in_force =
                 self.world.fleet().into_iter().flat_map(|fleet| fleet.vips.keys()).filter(|other| *other != vip);
             in_force
-                .filter(|other| self.world.floating.get(*other).is_some_and(|record| record.is_current))
+                .filter(|other| self.world.floating_ips.get(*other).is_some_and(|record| record.current))
                 .find(|other| self.world.seen.floating.get(*other).is_some_and(|its| its.address == ip.address))
                 .cloned()
         };
@@ -158,7 +134,7 @@ impl Engine {
         self.floating_call_ended(vip, result.as_ref().err().cloned(), now);
         let is_wanted = self
             .world
-            .floating
+            .floating_ips
             .get(vip)
             .and_then(|record| record.source.as_ref())
             .is_some_and(|wanted| wanted.gives_same_address(source));
@@ -171,14 +147,16 @@ impl Engine {
                 &format!("VIP {vip} has the floating IP {}", ip.address),
             );
             // Once another VIP has adopted an address, the one that it was made for has no say over it.
-            self.world.floating.update_where(|_| source.adopt.is_some(), |record| _ = record.spared.insert(ip.address));
-            self.world.floating.update(vip, |record| {
-                let is_kept = record.is_its_own && record.ip.as_ref().is_some_and(|old| old.address == ip.address);
-                record.is_its_own = is_kept || source.adopt.is_none();
-                if record.is_its_own {
+            self.world
+                .floating_ips
+                .update_where(|_| source.adopt.is_some(), |record| _ = record.spared.insert(ip.address));
+            self.world.floating_ips.update(vip, |record| {
+                let is_kept = record.owned && record.ip.as_ref().is_some_and(|old| old.address == ip.address);
+                record.owned = is_kept || source.adopt.is_none();
+                if record.owned {
                     record.spared.remove(&ip.address);
                 }
-                (record.ip, record.is_current) = (Some(ip), true);
+                (record.ip, record.current) = (Some(ip), true);
             });
             self.follow_floating_ips();
         }
@@ -193,7 +171,7 @@ impl Engine {
     ) {
         self.floating_call_ended(vip, result.as_ref().err().cloned(), now);
         let Ok(released) = result else { return };
-        self.world.floating.update(vip, |record| record.unswept.retain(|other| other.key() != account.key()));
+        self.world.floating_ips.update(vip, |record| record.unswept.retain(|other| other.key() != account.key()));
         for ip in released {
             self.world
                 .seen

@@ -18,7 +18,7 @@ impl Engine {
             self.world.machines.remove(&machine);
             self.world.seen.visits.remove(&machine);
         }
-        self.world.servers.update(id, |server| server.is_condemned = true);
+        self.world.servers.update(id, |server| server.deleted_on_purpose = true);
         let lifecycle = if has_served { Lifecycle::ShuttingDown } else { Lifecycle::Deleting };
         self.enter(id, lifecycle, "", now, |server| {
             server.note(ConditionKind::Ready, false, "removed", &format!("{name} has left"), now.wall)
@@ -26,7 +26,7 @@ impl Engine {
     }
 
     /// `node remove` for a cloud's machine: it is drained first, and its place stays empty until the next apply.
-    pub(in crate::engine) fn doom(
+    pub(in crate::engine) fn remove_with_server(
         &mut self,
         node: &Node,
         keep_files: bool,
@@ -41,7 +41,7 @@ impl Engine {
         }
         let holds_place = node.counts();
         self.world.servers.update(&node.id, |server| {
-            (server.is_doomed, server.holds_place) = (true, server.holds_place || holds_place)
+            (server.removed_by_name, server.holds_place) = (true, server.holds_place || holds_place)
         });
         self.world.record(
             now,

@@ -14,7 +14,7 @@ use crate::world::{Control, Doubt, EventKind, Holding, Naming, Node, Now, Withhe
 const ROLL_CALL: SignedDuration = SignedDuration::from_mins(2);
 
 /// What a caller says of itself.
-struct Account {
+struct Statement {
     generation: Option<Generation>,
     holding: Holding,
 }
@@ -22,7 +22,7 @@ struct Account {
 impl Engine {
     /// Comes before a session is admitted. The caller has checked that `known_as` is the node of the certificate.
     pub(in crate::engine) fn recognise(&mut self, key: PublicKey, greeting: &Greeting, now: Now) {
-        let said = Account {
+        let said = Statement {
             generation: greeting.stored.map(|stored| stored.generation),
             holding: Holding {
                 digest: greeting.holds.map(|held| held.digest),
@@ -33,9 +33,11 @@ impl Engine {
         let known = self.world.seen.by_key.get(&key).cloned();
         let stranger = greeting.known_as.as_ref().filter(|place| {
             // A machine that was removed before a backup may have joined again since, with the same key.
-            let is_removed = self.world.tombstones.get(&key.to_string()).is_some_and(|tombstone| {
-                self.world.recovery.since.is_none() || tombstone.node.as_ref().is_none_or(|node| *node == place.node)
-            });
+            let is_removed = self
+                .world
+                .tombstones
+                .get(&key.to_string())
+                .is_some_and(|tombstone| self.world.recovery.since.is_none() || tombstone.node == place.node);
             known.is_none() && self.world.fleet().is_some() && !is_removed
         });
         let Some(id) = known.clone().or(stranger.map(|place| place.node.clone())) else { return };
@@ -93,7 +95,7 @@ impl Engine {
     }
 
     /// Whether these records cannot have given the node what it holds, and no known restore explains that.
-    fn is_unissued(&self, id: &NodeId, said: &Account, is_first_call: bool) -> bool {
+    fn is_unissued(&self, id: &NodeId, said: &Statement, is_first_call: bool) -> bool {
         let Some(held) = said.generation else { return false };
         let (epoch, starts) = (self.world.epoch_of(id), self.world.control.starts);
         let first_unissued = Generation { epoch, counter: (starts + u64::from(!is_first_call)) << 32 };
@@ -110,7 +112,7 @@ impl Engine {
                 (node, Some(Doubt::NewKey), "has another key than its old record")
             }
             Some(_) => return false,
-            None => match self.returnee(place, now) {
+            None => match self.rebuild_record(place, now) {
                 Some(node) => (node, Some(Doubt::JoinedSince), "joined after the backup, and waits for approval"),
                 None => return false,
             },
@@ -126,7 +128,7 @@ impl Engine {
         true
     }
 
-    fn returnee(&mut self, Place { node: id, name: former, pool }: &Place, now: Now) -> Option<Node> {
+    fn rebuild_record(&mut self, Place { node: id, name: former, pool }: &Place, now: Now) -> Option<Node> {
         let serial = self.world.control.last_serial + 1;
         let settings = self.world.fleet()?.pools.get(pool);
         let naming = settings.map_or(Naming::Fixed, |settings| Naming::Pool(settings.hostname.clone()));
@@ -136,7 +138,7 @@ impl Engine {
         let name = self.register.name(None, &own_name, slots, None)?;
         let reports_only = settings.is_some_and(|settings| !settings.enforce);
         if *former != name {
-            self.world.recovery.update(|recovery| _ = recovery.namesakes.insert(id.clone(), former.clone()));
+            self.world.recovery.update(|recovery| _ = recovery.former_names.insert(id.clone(), former.clone()));
         }
         self.world.control.update(|control| control.last_serial = serial);
         Some(Node {
@@ -169,7 +171,7 @@ impl Engine {
     }
 
     pub(super) fn give_names_back(&mut self, now: Now) {
-        for (id, former) in self.world.recovery.namesakes.clone() {
+        for (id, former) in self.world.recovery.former_names.clone() {
             let node = self.world.nodes.get(&id).filter(|_| self.world.withheld.contains_key(&id)).cloned();
             if let Some(node) = node {
                 if self.register.is_taken(&former) {
@@ -186,7 +188,7 @@ impl Engine {
                 let index = self.index_for(&node.pool, former.as_str());
                 self.replace_node(&id, Some(Node { name: former, index, ..node }));
             }
-            self.world.recovery.update(|recovery| _ = recovery.namesakes.remove(&id));
+            self.world.recovery.update(|recovery| _ = recovery.former_names.remove(&id));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::world::{Claim, EventKind, Finding, Now};
 impl Engine {
     /// A coordinator with no nodes that meets its own fleet's name under another CA has probably lost its state. The
     /// spare machines would make a second fleet, with the same names and VIPs.
-    pub(in crate::engine) fn heed_namesake(&mut self, machine: &MachineId, marker: Option<&Marker>) {
+    pub(in crate::engine) fn suspect_lost_state(&mut self, machine: &MachineId, marker: Option<&Marker>) {
         let name = self.world.fleet().filter(|_| self.world.is_newborn()).map(|fleet| &fleet.name);
         if !marker.is_some_and(|marker| marker.ca != self.ca && Some(&marker.fleet) == name) {
             self.world.seen.omens.namesake_fleet_on.take_if(|earlier| earlier == machine);

@@ -21,7 +21,7 @@ const MOST_DISTRUSTERS: usize = 16;
 
 impl Engine {
     pub(super) fn tend_recovery(&mut self, now: Now) {
-        if self.world.recovery.is_untouched {
+        if self.world.recovery.just_restored {
             self.begin_recovery(self.world.recovery.standstill.clone().unwrap_or_default(), now);
             self.call_off_intents(now);
         }
@@ -34,7 +34,7 @@ impl Engine {
         self.world.control.update(|control| control.epoch = control.epoch.saturating_add(1).max(by_clock));
         self.world.record(now, EventKind::Coordinator, None, None, &format!("{cause}; a new epoch begins"));
         self.world.recovery.update(|recovery| {
-            (recovery.since, recovery.standstill, recovery.is_untouched) = (Some(now.wall), Some(cause), false);
+            (recovery.since, recovery.standstill, recovery.just_restored) = (Some(now.wall), Some(cause), false);
         });
         for id in self.world.nodes.keys().cloned().collect::<Vec<_>>() {
             let presence = self.world.seen.presence.get(&id);
@@ -58,7 +58,7 @@ impl Engine {
             self.call_off_work(&id, now);
         }
         // Each may have been used up or revoked.
-        self.world.tokens.remove_where(|_, _| true);
+        self.world.join_tokens.remove_where(|_, _| true);
         self.revoke_old_api_tokens(now);
         self.call_off_removals(now);
         self.review_machines();
@@ -99,13 +99,13 @@ impl Engine {
         world.servers.update_where(
             |_| true,
             |server| {
-                (server.is_doomed, server.is_condemned) = (false, false);
+                (server.removed_by_name, server.deleted_on_purpose) = (false, false);
                 // It may have been ordered since, so the cloud is searched for it first.
                 server.may_exist |= server.lifecycle == Lifecycle::Requested;
             },
         );
         // The address may have been released and made anew, and the new one has the same label.
-        world.floating.update_where(|_| true, |record| (record.unswept, record.is_current) = (Vec::new(), false));
+        world.floating_ips.update_where(|_| true, |record| (record.unswept, record.current) = (Vec::new(), false));
     }
 
     /// Whether an apply must make a revision even of an unchanged file, for its waves to take nodes on.

@@ -12,7 +12,7 @@ use crate::world::Doubt;
 
 impl Engine {
     /// Corrects what moving a withheld node to `prospect` is thought to change: its record does not tell.
-    pub(in crate::engine) fn reckon_with_the_unknown(&mut self, id: &NodeId, prospect: &Rendered) {
+    pub(in crate::engine) fn assume_unknown_state(&mut self, id: &NodeId, prospect: &Rendered) {
         let Some(withheld) = self.world.withheld.get(id) else { return };
         let build = self.world.nodes.get(id).and_then(|node| node.build.as_ref());
         let (Some(holding), Some(build), true) = (withheld.holding, build, self.world.is_taken_on(withheld)) else {
@@ -21,7 +21,7 @@ impl Engine {
         };
         let mut change = Change::default();
         if holding.digest != Some(prospect.digest()) {
-            change = Change::between(&Rendered { enforce: true, ..Rendered::default() }, prospect, build);
+            change = Change::from_nothing(prospect, build);
             change.keys.insert(standing::NODE.to_owned());
             // A drain is a state too, and would take it back to the backup's revision first.
             (change.interrupts, change.restarts, change.stops_service) = (true, true, false);

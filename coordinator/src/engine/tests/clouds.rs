@@ -215,7 +215,7 @@ fn a_floating_ip_goes_to_its_peers_with_the_token_survives_a_rename_and_is_relea
     destroy(&mut sim, &fleet(2, "old", "[pools.other]"));
     sim.advance(100);
     assert!(
-        sim.cloud.addresses.is_empty() && sim.names(has_token).is_empty() && sim.engine.world.floating.is_empty(),
+        sim.cloud.addresses.is_empty() && sim.names(has_token).is_empty() && sim.engine.world.floating_ips.is_empty(),
         "{}",
         sim.trail()
     );
@@ -270,6 +270,23 @@ fn an_address_that_another_vip_has_adopted_is_never_released() {
         sim.advance(100);
         assert!(sim.cloud.addresses.iter().any(|ip| ip.address == address), "{}", sim.trail());
     }
+}
+
+#[test]
+fn adopting_musters_own_address_by_its_name_is_no_release() {
+    let vip = |more: &str| format!("[vips.front]\npool = 'web'\nkind = 'floating'\n{more}");
+    let adopting = |name: &str| fleet(2, "old", &vip(&format!("adopt = '{name}'")));
+    let destroys = |sim: &mut Sim, name: &str| sim.plan(&adopting(name)).changes.iter().any(|change| change.destroys);
+    let mut sim = grown(2, &vip(""));
+    let (address, first_name) = (sim.cloud.addresses[0].address, sim.cloud.addresses[0].name.clone().unwrap());
+    assert!(!destroys(&mut sim, &first_name) && destroys(&mut sim, "renamed"));
+
+    sim.cloud.addresses[0].name = Some("renamed".into());
+    sim.advance(130);
+    assert!(destroys(&mut sim, &first_name) && !destroys(&mut sim, "renamed"));
+    sim.apply(&adopting("renamed"));
+    sim.advance(100);
+    assert!(matches!(&sim.cloud.addresses[..], [only] if only.address == address), "{}", sim.trail());
 }
 
 #[test]

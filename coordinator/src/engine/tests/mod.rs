@@ -16,6 +16,7 @@ mod rollouts;
 mod secrets;
 mod sim;
 mod sky;
+mod stored;
 mod traffic;
 mod trials;
 mod twins;

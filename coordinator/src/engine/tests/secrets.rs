@@ -113,3 +113,17 @@ fn a_revision_that_a_wrong_secret_halted_is_resumed_with_the_right_one() {
     sim.act(|engine, now| engine.resume(&author(), now)).unwrap();
     assert_eq!(sim.settled_apps(), ["right"]);
 }
+
+#[test]
+fn a_long_secret_in_the_name_of_an_export_that_is_left_out_is_masked() {
+    let story = fleet("", super::exports::LIST);
+    let mut sim = Sim::converged(&story, &[("web", 1)]);
+    let secret = "hush".repeat(100);
+    sim.set_secret("token", &secret);
+    sim.export("web-1", &[format!("key/{secret}=two\nlines"), "key/good=fine".to_owned()]);
+    sim.advance(5);
+    let planned = sim.plan(&format!("vars.x = 1\n{story}")).warnings;
+    for said in [sim.export_events(), sim.engine.export_problems(), planned].map(|lines| lines.join("\n")) {
+        assert!(said.contains("export key/(secret) of web-1 is left out") && !said.contains("hush"), "{said}");
+    }
+}

@@ -47,7 +47,7 @@ impl Sim {
             }
             let is_up = guest.server.state == ServerState::Running && !self.cloud.is_firewalled;
             if let Some(token) =
-                guest.token.take_if(|_| is_up).filter(|token| self.engine.world.tokens.contains_key(&token.hash()))
+                guest.token.take_if(|_| is_up).filter(|token| self.engine.world.join_tokens.contains_key(&token.hash()))
             {
                 self.join_with(token, "", "x86_64");
             }
@@ -126,18 +126,16 @@ impl Sim {
             }
             Call::Acquire(vip, source) => {
                 let is_meant = |ip: &&FloatingIp| {
-                    source
-                        .adopt
-                        .as_ref()
-                        .map_or(ip.made_for.as_ref() == Some(&vip), |name| *name == ip.address.to_string())
+                    source.adopt.as_ref().map_or(ip.made_for.as_ref() == Some(&vip), |name| ip.answers_to(name))
                 };
                 let ip = sky.addresses.iter().find(is_meant).cloned().unwrap_or_else(|| {
                     let number = sky.requests as u8;
                     sky.addresses.push(FloatingIp {
                         id: number.to_string(),
                         address: [198, 51, 100, number].into(),
+                        name: Some(format!("made-{number}")),
                         made_for: Some(vip.clone()),
-                        is_assigned: false,
+                        assigned: false,
                     });
                     sky.addresses[sky.addresses.len() - 1].clone()
                 });

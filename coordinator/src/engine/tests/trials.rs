@@ -141,7 +141,7 @@ fn a_change_that_a_restart_finds_without_a_first_node_still_gets_one() {
         sim.puppets.iter_mut().for_each(|puppet| puppet.powered = true);
         sim.advance(200);
         assert_eq!(ever_had(&sim, word).len(), reached, "{word}, {readers_are_away}");
-        assert!(!sim.engine.world.trials.some_unbegun);
+        assert!(!sim.engine.world.trials.awaits_first_node);
         assert_eq!(sim.standing("lb-3").stage == Stage::Converged, reached == 3);
     }
 }

@@ -30,10 +30,10 @@ pub fn decide(world: &World, now: Now, steps: &mut Steps) {
     let is_frozen = world.stands_still();
     // What one VIP is about to adopt may be what another has left.
     let is_adopting = world
-        .floating
+        .floating_ips
         .values()
-        .any(|record| !record.is_current && record.source.as_ref().is_some_and(|source| source.adopt.is_some()));
-    for (vip, record) in world.floating.iter() {
+        .any(|record| !record.current && record.source.as_ref().is_some_and(|source| source.adopt.is_some()));
+    for (vip, record) in world.floating_ips.iter() {
         let (calls, step) = (world.seen.clouds.floating.get(vip), |step| super::Step::Floating(vip.clone(), step));
         let has_it =
             |number: &u64| world.revisions.get(number).is_some_and(|revision| source(&revision.fleet, vip).is_some());
@@ -51,7 +51,7 @@ pub fn decide(world: &World, now: Now, steps: &mut Steps) {
         match (&record.source, record.unswept.first()) {
             _ if is_frozen || calls.is_some_and(|calls| calls.underway) => {}
             (Some(_), _) if !revisions.any(|number| has_it(&number)) => steps.now.push(step(Step::Retire)),
-            (Some(source), _) if !record.is_current => {
+            (Some(source), _) if !record.current => {
                 steps.call(calls, &source.account, now, || step(Step::Acquire(source.clone())));
             }
             (_, Some(account)) if !is_adopting => {

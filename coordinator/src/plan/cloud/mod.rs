@@ -5,7 +5,6 @@
 
 pub mod floating;
 pub mod lifecycle;
-pub mod preview;
 pub mod size;
 pub mod strays;
 
@@ -14,10 +13,11 @@ use std::time::Duration;
 
 use muster_shared::names::{Name, NodeId};
 
+pub use self::strays::leftovers;
 use super::standing;
 use crate::fleet::Access;
 use crate::fleet::cloud::Account;
-use crate::providers::cloud::{FloatingIp, Server, ServerState};
+use crate::providers::cloud::{Server, ServerState};
 use crate::world::{AccountKey, Calls, Lifecycle, Now, ServerRecord, World};
 
 /// In poll intervals: the pause between two looks at a cloud where nothing is happening, and the least time between
@@ -40,11 +40,11 @@ pub enum Step {
     Adopt(Server),
     GiveUp(NodeId, String),
     /// Somebody else has deleted its server.
-    Mourn(NodeId),
+    Vanished(NodeId),
     Replace(NodeId),
     ShutDown(NodeId),
     /// It is off, or has had its time.
-    Condemn(NodeId),
+    BeginDeleting(NodeId),
     Delete(NodeId),
     Deleted(NodeId),
     Forget(NodeId),
@@ -156,15 +156,15 @@ fn is_duplicate(world: &World, server: &Server, listed_at: Option<Duration>) -> 
         return false;
     };
     // Which of two to keep is decided on a listing from after the last order, and by whose agent has joined.
-    let dealings = world.seen.clouds.servers.get(&server.node);
-    let is_fresh = dealings.is_none_or(|dealings| !dealings.calls.underway && dealings.calls.ended_at <= listed_at);
+    let progress = world.seen.clouds.servers.get(&server.node);
+    let is_fresh = progress.is_none_or(|progress| !progress.calls.underway && progress.calls.ended_at <= listed_at);
     let is_joining = world.nodes.get(&server.node).is_some_and(|node| node.key.is_some() && node.facts.is_none());
     let is_surplus = match &record.id {
         Some(id) if *id != server.id => true,
         _ => {
             record.lifecycle == Lifecycle::Deleted
-                && record.is_condemned
-                && dealings.is_none_or(|dealings| Some(dealings.step_began) < listed_at)
+                && record.deleted_on_purpose
+                && progress.is_none_or(|progress| Some(progress.step_began) < listed_at)
         }
     };
     // Old records may name the very one of two that has been deleted since.
@@ -195,21 +195,4 @@ fn fill_pools(world: &World, steps: &mut Steps) {
             next.filter(|_| lack == 0 && !is_protected && is_at_rest()).map(|(node, _)| Step::Replace(node.id.clone())),
         );
     }
-}
-
-/// What carries this fleet's marker and is in none of its records. It is shown, and left alone.
-pub fn leftovers<'a>(world: &'a World, account: &AccountKey) -> (Vec<&'a Server>, Vec<&'a FloatingIp>) {
-    let Some(watch) = world.seen.clouds.watches.get(account) else { return Default::default() };
-    let is_written_off = |record: &ServerRecord| record.lifecycle == Lifecycle::Deleted && !record.is_condemned;
-    let is_stray = |server: &&Server| {
-        server.state != ServerState::Deleting && world.servers.get(&server.node).is_none_or(is_written_off)
-    };
-    let is_unused = |ip: &&FloatingIp| {
-        !world.seen.floating.values().any(|used| used.address == ip.address)
-            && ip
-                .made_for
-                .as_ref()
-                .is_none_or(|vip| world.floating.get(vip).is_none_or(|record| record.unswept.is_empty()))
-    };
-    (watch.servers.iter().filter(is_stray).collect(), watch.addresses.iter().filter(is_unused).collect())
 }

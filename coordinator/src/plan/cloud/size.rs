@@ -35,8 +35,8 @@ pub fn reshape(world: &World, fleet: &Fleet, nodes: &mut BTreeMap<NodeId, Node>)
         let is_outdated = pool.is_none_or(|pool| server.is_outdated(pool));
         // An apply is the word to try again, and what never became a node needs no successor first.
         let is_misplaced = !server.is_real() && pool.is_some_and(|pool| !pool.zones.contains(&server.zone));
-        let is_stillborn = server.lifecycle == Lifecycle::Failed || is_misplaced || (is_outdated && node.key.is_none());
-        node.leaving |= pool.is_none() || server.is_doomed || is_stillborn;
+        let never_served = server.lifecycle == Lifecycle::Failed || is_misplaced || (is_outdated && node.key.is_none());
+        node.leaving |= pool.is_none() || server.removed_by_name || never_served;
         let is_protected = fleet.pools.get(&node.pool).is_some_and(|pool| pool.protect);
         let called_off = node
             .upkeep

@@ -1,12 +1,13 @@
-//! Servers that were made after a backup. They are never deleted, and no pool makes others in their place unasked.
+//! What carries the fleet's marker and is in no record. Such a server may have been made after a backup, so it is never
+//! deleted, and no pool makes another in its place unasked.
 
 use muster_shared::names::Name;
 use muster_shared::text;
 
-use super::{leftovers, size};
+use super::size;
 use crate::fleet::cloud::Account;
-use crate::providers::cloud::Server;
-use crate::world::World;
+use crate::providers::cloud::{FloatingIp, Server, ServerState};
+use crate::world::{AccountKey, Lifecycle, ServerRecord, World};
 
 /// The leftovers of an account that may have a place in one of its pools.
 pub fn of<'a>(world: &'a World, account: &Account) -> Vec<&'a Server> {
@@ -45,4 +46,21 @@ pub fn stoppage(world: &World, name: &Name) -> Option<String> {
             text::some_of(&strays)
         )
     })
+}
+
+/// What carries this fleet's marker and is in none of its records. It is shown, and left alone.
+pub fn leftovers<'a>(world: &'a World, account: &AccountKey) -> (Vec<&'a Server>, Vec<&'a FloatingIp>) {
+    let Some(watch) = world.seen.clouds.watches.get(account) else { return Default::default() };
+    let is_written_off = |record: &ServerRecord| record.lifecycle == Lifecycle::Deleted && !record.deleted_on_purpose;
+    let is_stray = |server: &&Server| {
+        server.state != ServerState::Deleting && world.servers.get(&server.node).is_none_or(is_written_off)
+    };
+    let is_unused = |ip: &&FloatingIp| {
+        !world.seen.floating.values().any(|used| used.address == ip.address)
+            && ip
+                .made_for
+                .as_ref()
+                .is_none_or(|vip| world.floating_ips.get(vip).is_none_or(|record| record.unswept.is_empty()))
+    };
+    (watch.servers.iter().filter(is_stray).collect(), watch.addresses.iter().filter(is_unused).collect())
 }

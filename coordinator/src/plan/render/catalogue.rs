@@ -1,6 +1,6 @@
 //! The nodes as one revision sees them: their tags and variables, and how templates and balancers are shown them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -10,7 +10,7 @@ use muster_shared::names::Name;
 use serde_json::json;
 
 use super::{Member, Members, pool_in};
-use crate::fleet::{Fleet, MachineId, Pool, Selector, Vars};
+use crate::fleet::{Fleet, Pool, Selector, Vars};
 use crate::plan::template::Rosters;
 use crate::plan::vip;
 use crate::plan::vip::haproxy::{Backend, Role};
@@ -22,7 +22,6 @@ pub struct Catalogue {
     /// What templates see that is the same for every node.
     pub globals: Value,
     pub secrets: Unsealed,
-    machine_tags: HashMap<MachineId, BTreeSet<Name>>,
     pub rosters: Mutex<BTreeMap<Name, Value>>,
     pub addresses: Mutex<BTreeMap<Name, Vec<IpAddr>>>,
 }
@@ -30,8 +29,6 @@ pub struct Catalogue {
 impl Catalogue {
     pub fn new(revision: &Revision, floating: &vip::FloatingIps) -> Self {
         let (fleet, secrets) = (&revision.fleet, revision.secrets.clone());
-        let machines = fleet.racks().flat_map(|(_, rack)| &rack.machines).filter(|machine| !machine.tags.is_empty());
-        let machine_tags = machines.map(|machine| (machine.access.machine(), machine.tags.clone())).collect();
         Self {
             globals: value(json!({
             "fleet": { "name": fleet.name, "domain": fleet.domain },
@@ -39,16 +36,13 @@ impl Catalogue {
             })),
             fleet: fleet.clone(),
             secrets,
-            machine_tags,
             rosters: Mutex::default(),
             addresses: Mutex::default(),
         }
     }
 
     pub fn tags(&self, member: &Member, pool: &Pool) -> BTreeSet<Name> {
-        let of_machine = member.machine.as_ref().and_then(|machine| self.machine_tags.get(machine));
-        let of_node = self.fleet.nodes.get(&member.name).map(|node| &node.tags);
-        [Some(&pool.tags), of_machine, of_node].into_iter().flatten().flatten().cloned().collect()
+        self.fleet.tags_of(pool, member.machine.as_ref(), &member.name).cloned().collect()
     }
 
     /// All addresses of a pool's nodes, sorted.

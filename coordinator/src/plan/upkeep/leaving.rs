@@ -55,8 +55,8 @@ fn unfinished(world: &World, node: &Node, now: Now) -> Option<String> {
 
 fn missing_backup(world: &World, node: &Node) -> Option<Wait> {
     // Whoever removes a server by name leaves its place empty, so no heir will come.
-    let is_doomed = world.servers.get(&node.id).is_some_and(|server| server.is_doomed);
-    let in_force = world.revisions.get(&world.control.pools_from).filter(|_| !is_doomed);
+    let removed_by_name = world.servers.get(&node.id).is_some_and(|server| server.removed_by_name);
+    let in_force = world.revisions.get(&world.control.pools_from).filter(|_| !removed_by_name);
     Peers::new(world)
         .missing_backup(node, |peer| !peer.leaving)
         .or_else(|| handover::missing_heir(world, node, in_force?))

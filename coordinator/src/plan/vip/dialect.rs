@@ -5,7 +5,7 @@
 
 use super::Definition;
 use super::roster::{Review, refusal};
-use crate::world::{Peer, Phase, Roster};
+use crate::world::{Peer, Phase, RefusedDialect, Roster};
 
 impl<'a> Review<'a> {
     pub(super) fn settle_dialect(&mut self, roster: &mut Roster) {
@@ -22,8 +22,12 @@ impl<'a> Review<'a> {
         if own.dialect(roster) == self.in_force.dialect(roster) {
             return self.bring_in(roster, own);
         }
-        if let Some((_, why)) = roster.refused.as_ref().filter(|(revision, _)| *revision == own.revision.number) {
-            self.remarks.failures.insert(leader.id.clone(), format!("VIP {} keeps its old settings: {why}", self.name));
+        if let Some(RefusedDialect { reason, .. }) =
+            roster.refused.as_ref().filter(|refused| refused.revision == own.revision.number)
+        {
+            self.remarks
+                .failures
+                .insert(leader.id.clone(), format!("VIP {} keeps its old settings: {reason}", self.name));
             return;
         }
 
@@ -53,8 +57,9 @@ impl<'a> Review<'a> {
         match settled
             .filter(|(_, traffic)| traffic.instances.get(self.name).is_some_and(|(spoken, _)| *spoken == dialect))
         {
-            Some((status, _)) if let Some(why) = refusal(status) => {
-                (roster.switcher, roster.refused) = (None, Some((own.revision.number, why)))
+            Some((status, _)) if let Some(reason) = refusal(status) => {
+                (roster.switcher, roster.refused) =
+                    (None, Some(RefusedDialect { revision: own.revision.number, reason }))
             }
             Some(_) => self.bring_in(roster, own),
             None => {}

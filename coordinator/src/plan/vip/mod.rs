@@ -1,6 +1,5 @@
 //! Generated VIPs: who their peers are, and what each is told.
 
-pub mod describe;
 mod dialect;
 pub mod handover;
 pub mod haproxy;

@@ -30,7 +30,7 @@ pub fn decide(world: &World, name: &Name, now: Now, remarks: &mut Remarks) -> Op
     let stored = world.rosters.get(name);
     let in_force = stored.and_then(|roster| Definition::in_force(world, name, roster)).or(goal)?;
     let mut review = Review { world, name, goal, in_force, now, remarks };
-    let mut roster = stored.cloned().or_else(|| review.found())?;
+    let mut roster = stored.cloned().or_else(|| review.first_roster())?;
     roster.peers.retain(|peer| world.nodes.contains_key(&peer.node));
     roster.departed.retain(|gone| match &gone.machine {
         Some(machine) => world.machines.get(machine).is_some_and(|record| record.cleanup.is_some()),
@@ -99,7 +99,7 @@ impl<'a> Review<'a> {
     }
 
     /// A machine that has not spoken yet may be half of a hand-written pair, so a new VIP waits for it.
-    fn found(&mut self) -> Option<Roster> {
+    fn first_roster(&mut self) -> Option<Roster> {
         let goal = self.goal.filter(|goal| !goal.addresses().is_empty())?;
         let candidates = self.candidates(goal);
         let is_awaited = |node: &&Node| {
@@ -115,7 +115,7 @@ impl<'a> Review<'a> {
             candidates.iter().for_each(|node| self.wait(&node.id, &wait));
             return None;
         }
-        Some(selection::found(self.world, goal, &self.world.rosters, &candidates, self.now.wall))
+        Some(selection::new_roster(self.world, goal, &self.world.rosters, &candidates, self.now.wall))
     }
 
     fn wait(&mut self, node: &NodeId, why: &str) {

@@ -32,7 +32,7 @@ pub fn holds(world: &World, definition: Definition<'_>, node: &NodeId) -> bool {
 }
 
 /// A roster with nobody on it. `others` are those of the other VIPs.
-pub fn found(
+pub fn new_roster(
     world: &World,
     definition: Definition<'_>,
     others: &BTreeMap<Name, Roster>,
@@ -104,7 +104,8 @@ pub fn forecast(world: &World, proposal: &Revision, nodes: &[Node], now: Timesta
     for name in proposal.fleet.vips.keys() {
         let Some(definition) = Definition::of(proposal, name, &world.seen.floating) else { continue };
         let pool: Vec<_> = nodes.iter().filter(|node| node.approved && definition.is_for(node)).collect();
-        let mut roster = rosters.get(name).cloned().unwrap_or_else(|| found(world, definition, &rosters, &pool, now));
+        let mut roster =
+            rosters.get(name).cloned().unwrap_or_else(|| new_roster(world, definition, &rosters, &pool, now));
         roster.peers.retain(|peer| pool.iter().any(|node| node.id == peer.node));
         if fill(world, definition, &mut roster, &pool) && !pool.iter().any(|node| definition.runs_on(node)) {
             spread(world, definition, &mut roster, &rosters);

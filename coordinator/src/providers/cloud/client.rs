@@ -189,7 +189,7 @@ impl Client {
     /// Anyone's floating IP, by address or name: at cloudscale its tag `name`, and at IBM Cloud its subnet's note.
     pub async fn find_floating_ip(&self, wanted: &str) -> Result<Option<FloatingIp>> {
         let mut found: Vec<Address> = ask!(self.addresses())?;
-        found.retain(|one| wanted.parse() == Ok(one.ip.address) || one.name.as_deref() == Some(wanted));
+        found.retain(|one| one.ip.answers_to(wanted));
         if found.len() > 1 {
             let why = format!("{} has {} floating IPs named {wanted:?}; give the address", self.cloud, found.len());
             return Err(CloudError::Permanent(why));

@@ -79,8 +79,14 @@ impl RawAddress {
     fn address(mut self, marker: &Marker) -> Option<Address> {
         let address: IpAddr = self.network.split('/').next()?.parse().ok()?;
         let made_for = marker.vip(&self.tags);
-        let ip = FloatingIp { id: address.to_string(), address, made_for, is_assigned: self.server.is_some() };
-        Some(Address { ip, name: self.tags.remove("name"), billing_item: None })
+        let ip = FloatingIp {
+            id: address.to_string(),
+            address,
+            name: self.tags.remove("name"),
+            made_for,
+            assigned: self.server.is_some(),
+        };
+        Some(Address { ip, billing_item: None })
     }
 }
 

@@ -79,9 +79,18 @@ pub struct FloatingIp {
     /// What the cloud's calls name it by; at IBM Cloud, the ID of the subnet to route.
     pub id: String,
     pub address: IpAddr,
+    /// What `adopt` may call it, beside its address.
+    pub name: Option<String>,
     /// The VIP that Muster created it for. `None`: it is not Muster's.
     pub made_for: Option<Name>,
-    pub is_assigned: bool,
+    pub assigned: bool,
+}
+
+impl FloatingIp {
+    /// Whether `adopt` means this one by that text.
+    pub fn answers_to(&self, wanted: &str) -> bool {
+        wanted.parse() == Ok(self.address) || self.name.as_deref() == Some(wanted)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -121,7 +130,6 @@ struct Group {
 /// Anyone's floating IP.
 struct Address {
     ip: FloatingIp,
-    name: Option<String>,
     /// What IBM Cloud cancels it by.
     billing_item: Option<i64>,
 }

@@ -108,7 +108,7 @@ fn a_deletion_or_release_that_was_pending_in_the_backup_is_not_carried_out() {
         address: [198, 51, 100, 250].into(),
         ..sim.cloud.addresses[0].clone()
     });
-    sim.engine.world.floating.update(&vip, |record| record.unswept.push(account));
+    sim.engine.world.floating_ips.update(&vip, |record| record.unswept.push(account));
     sim.store.commit(sim.engine.world.take_writes().unwrap()).unwrap();
     sim.cloud.calls.clear();
     sim.restore(&sim.backup());

@@ -392,10 +392,10 @@ fn it_takes_two_nodes_to_call_off_what_a_state_directory_has_pending() {
     sim.advance(5);
     sim.puppets[0].session = None;
     sim.advance(5);
-    assert!(sim.engine.world.stands_still() && sim.engine.world.tokens.contains_key(&token));
+    assert!(sim.engine.world.stands_still() && sim.engine.world.join_tokens.contains_key(&token));
     sim.puppets[1].powered = true;
     sim.advance(5);
-    assert!(sim.engine.world.tokens.is_empty());
+    assert!(sim.engine.world.join_tokens.is_empty());
 }
 
 #[test]

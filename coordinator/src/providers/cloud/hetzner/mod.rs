@@ -216,7 +216,7 @@ impl Hetzner {
 
     pub async fn release(&self, address: &Address) -> Result<()> {
         let path = format!("/floating_ips/{}", address.ip.id);
-        if address.ip.is_assigned {
+        if address.ip.assigned {
             self.unless_gone(Method::POST, &format!("{path}/actions/unassign")).await?;
         }
         self.unless_gone(Method::DELETE, &path).await

@@ -103,7 +103,7 @@ impl FloatingIp {
             v4 => v4,
         };
         let (id, made_for) = (self.id.to_string(), marker.vip(&self.labels));
-        let ip = cloud::FloatingIp { id, address, made_for, is_assigned: self.server.is_some() };
-        Some(Address { ip, name: self.name, billing_item: None })
+        let ip = cloud::FloatingIp { id, address, name: self.name, made_for, assigned: self.server.is_some() };
+        Some(Address { ip, billing_item: None })
     }
 }

@@ -72,10 +72,11 @@ impl Ibm {
         let ip = FloatingIp {
             id: record["ipAddress"]["subnetId"].as_i64()?.to_string(),
             address: text(&record["ipAddress"]["ipAddress"])?.parse().ok()?,
+            name: note(record).map(str::to_owned),
             made_for: note(record).and_then(|note| note.strip_prefix(&self.note_prefix())?.parse().ok()),
-            is_assigned: record["destinationIpAddress"].is_object(),
+            assigned: record["destinationIpAddress"].is_object(),
         };
-        Some(Address { ip, name: note(record).map(str::to_owned), billing_item: record["billingItem"]["id"].as_i64() })
+        Some(Address { ip, billing_item: record["billingItem"]["id"].as_i64() })
     }
 
     pub async fn addresses(&self) -> Result<Vec<Address>> {

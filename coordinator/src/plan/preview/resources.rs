@@ -7,11 +7,9 @@ use muster_shared::desired::{OnRemove, Probe, Resource};
 use muster_shared::diff;
 use muster_shared::exports::ExportSource;
 
-use super::preview::{Action, PlannedChange};
-use super::render::Rendered;
-
-/// Gives the content of an uploaded blob.
-pub type Read<'a> = &'a dyn Fn(Blob) -> Option<Vec<u8>>;
+use super::{Action, PlannedChange, Read};
+use crate::plan::host;
+use crate::plan::render::Rendered;
 
 pub fn describe(
     key: &str,
@@ -33,7 +31,7 @@ pub fn describe(
             return plain(Action::Remove, "it stays as it is, and Muster lets go of it");
         }
         (_, None) => {
-            let how = old.and_then(|(old, _)| super::host::removal(old));
+            let how = old.and_then(|(old, _)| host::removal(old));
             return plain(Action::Remove, how.unwrap_or("what was there before Muster is put back"));
         }
     };
@@ -69,7 +67,7 @@ fn generated(resource: &Resource) -> Option<&str> {
     match resource {
         Resource::Keepalived(keepalived) => keepalived.generated.as_deref(),
         Resource::Balancer(balancer) => Some(&balancer.config),
-        other => super::host::text(other),
+        other => host::text(other),
     }
 }
 
@@ -131,7 +129,7 @@ fn attributes(resource: &Resource) -> BTreeMap<String, String> {
             ExportSource::File(path) => ("file", shown(path)),
             ExportSource::Command { command, interval } => ("command", Some(format!("{command}, every {interval:?}"))),
         }],
-        other => return super::host::attributes(other),
+        other => return host::attributes(other),
     };
     all.push(("on_remove", is_kept(resource).then(|| "keep".to_owned())));
     all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use muster_shared::text;
 
+use super::{Action, PlannedChange};
 use crate::fleet::vip::{Vip, VipKind};
-use crate::plan::preview::{Action, PlannedChange};
 use crate::world::{Revision, World};
 
 pub fn changes(world: &World, proposal: &Revision) -> Vec<PlannedChange> {

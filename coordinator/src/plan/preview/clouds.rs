@@ -3,12 +3,13 @@
 use muster_shared::names::Name;
 use muster_shared::text;
 
-use super::{floating, size};
+use super::{Action, PlannedChange};
 use crate::fleet::Fleet;
-use crate::fleet::cloud::{CloudPool, Shape};
+use crate::fleet::cloud::{Account, CloudPool, Shape};
+use crate::plan::cloud::{floating, size};
 use crate::plan::naming::Register;
-use crate::plan::preview::{Action, PlannedChange};
 use crate::plan::reshape::Newcomer;
+use crate::providers::cloud::FloatingIp;
 use crate::world::{Lifecycle, Node, Now, ServerRecord, World};
 
 /// `after` has the nodes that stay, and gets those that are to be created.
@@ -27,7 +28,7 @@ pub fn changes(
         let unguarded = after
             .iter()
             .filter(|node| node.pool == *name)
-            .filter(|node| world.servers.get(&node.id).is_some_and(|server| !server.is_apart));
+            .filter(|node| world.servers.get(&node.id).is_some_and(|server| !server.kept_apart));
         let crowded = size::in_zones(unguarded).into_iter().find(|(_, count)| *count > 1);
         if let Some((zone, _)) =
             crowded.filter(|_| pool.shape.group.is_none() && fleet.vips.values().any(|vip| vip.pool == *name))
@@ -117,34 +118,43 @@ pub fn removal(node: &Node, server: &ServerRecord) -> PlannedChange {
     }
 }
 
+/// Whether a VIP of `fleet` adopts this address.
+fn is_adopted(world: &World, fleet: &Fleet, account: &Account, ip: &FloatingIp) -> bool {
+    // It may have been renamed at the cloud since its record was made.
+    let mut listed = world.seen.clouds.watches.get(&account.key()).into_iter().flat_map(|watch| &watch.addresses);
+    let ip = listed.find(|listed| listed.address == ip.address).unwrap_or(ip);
+    let mut sources = fleet.vips.keys().filter_map(|vip| floating::source(fleet, vip));
+    sources.any(|source| source.account.is_same_cloud(account) && source.adopt.is_some_and(|name| ip.answers_to(&name)))
+}
+
 fn addresses(world: &World, fleet: &Fleet) -> Vec<PlannedChange> {
     let mut changes = Vec::new();
-    let is_adopted = |address: String| {
-        fleet
-            .vips
-            .keys()
-            .any(|vip| floating::source(fleet, vip).is_some_and(|source| source.adopt.as_ref() == Some(&address)))
-    };
-    for (vip, record) in world.floating.iter() {
+    for (vip, record) in world.floating_ips.iter() {
         let (Some(old), subject) = (&record.source, format!("floating-ip:{vip}")) else { continue };
         if floating::source(fleet, vip).is_none_or(|new| !new.gives_same_address(old)) {
             let address =
                 record.ip.as_ref().map_or("the address, if it has been made,".to_owned(), |ip| ip.address.to_string());
-            let is_ours = record.is_its_own || old.adopt.is_none();
-            changes.push(match is_ours && !is_adopted(address.clone()) {
-                true => PlannedChange {
-                    destroys: true,
-                    ..PlannedChange::new(Action::Remove, subject, format!("release {address} at {}", old.account.cloud))
+            let is_ours = record.owned || old.adopt.is_none();
+            changes.push(
+                match is_ours && !record.ip.as_ref().is_some_and(|ip| is_adopted(world, fleet, &old.account, ip)) {
+                    true => PlannedChange {
+                        destroys: true,
+                        ..PlannedChange::new(
+                            Action::Remove,
+                            subject,
+                            format!("release {address} at {}", old.account.cloud),
+                        )
+                    },
+                    false => {
+                        PlannedChange::new(Action::Remove, subject, format!("{address} stays at {}", old.account.cloud))
+                    }
                 },
-                false => {
-                    PlannedChange::new(Action::Remove, subject, format!("{address} stays at {}", old.account.cloud))
-                }
-            });
+            );
         }
     }
     for (vip, new) in fleet.vips.keys().filter_map(|vip| Some((vip, floating::source(fleet, vip)?))) {
         if world
-            .floating
+            .floating_ips
             .get(vip)
             .and_then(|record| record.source.as_ref())
             .is_none_or(|old| !old.gives_same_address(&new))
