@@ -1,4 +1,5 @@
 use super::*;
+use crate::fleet::limits::MAX_LISTED;
 
 fn load(text: &str) -> Result<Host, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
