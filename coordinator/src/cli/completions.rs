@@ -32,7 +32,8 @@ pub fn print(Completions { shell, agent }: Completions) {
     let (name, mut script) = (program.get_name().to_owned(), Vec::new());
     // It would panic at a failed write, so it is not given standard output.
     clap_complete::generate(shell, &mut with_hints(program.version(env!("CARGO_PKG_VERSION"))), name, &mut script);
-    stdout::write(&script);
+    // For bash it spells the hyphen of a program's name in two ways, and then no case of the script matches.
+    stdout::write(String::from_utf8_lossy(&script).replace("muster__subcmd__agent", "muster__agent").as_bytes());
 }
 
 /// Without a hint, a shell offers files for a pool's name or a duration.
