@@ -21,7 +21,7 @@ use crate::world::{AgentBinary, Author, EventKind, Node, Now, Pins, Revision, Ro
 pub enum Proposal {
     /// A fleet file as the command line has read it, in a form that only Muster writes.
     Fleet(#[schemars(with = "serde_json::Map<String, serde_json::Value>")] Box<Fleet>),
-    /// What an earlier revision said. `None`: the last one that went out whole before the latest.
+    /// What an earlier revision said. With no number, the last one that went out whole before the latest.
     Rollback(Option<u64>),
 }
 

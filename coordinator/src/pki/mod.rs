@@ -65,6 +65,12 @@ pub fn open(store: &mut dyn Store, vault: &Vault) -> Result<(Authority, Maintena
     Ok((Authority::open(&keys, vault)?, keys.maintenance_key(vault)?))
 }
 
+/// For browsers, which take a certificate with an Ed25519 signature for broken, and offer no way past it.
+pub fn self_signed(names: &[String]) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+    Ok((profile::https(names)?.self_signed(&key)?.der().clone(), PrivatePkcs8KeyDer::from(key.serialize_der()).into()))
+}
+
 struct NodePublicKey(PublicKey);
 
 impl PublicKeyData for NodePublicKey {
@@ -123,16 +129,16 @@ impl Authority {
     }
 
     pub fn tls(&self) -> Result<Tls> {
-        self.issue(&profile::coordinator()?, KeyPair::generate_for(&PKCS_ED25519)?)
+        self.issue(&profile::coordinator()?)
     }
 
-    /// For the port that `--http` opens. Browsers do no handshake with an Ed25519 key.
+    /// For the port that `--http` opens.
     pub fn https(&self, names: &[String]) -> Result<Tls> {
-        self.issue(&profile::https(names)?, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+        self.issue(&profile::https(names)?)
     }
 
-    fn issue(&self, profile: &CertificateParams, key: KeyPair) -> Result<Tls> {
-        let unsealed = self.unsealed();
+    fn issue(&self, profile: &CertificateParams) -> Result<Tls> {
+        let (unsealed, key) = (self.unsealed(), KeyPair::generate_for(&PKCS_ED25519)?);
         let own = profile.signed_by(&key, &unsealed.issuer)?.der().clone();
         let der = |ca: &Ca| CertificateDer::from(ca.certificate.clone());
         Ok(Tls {

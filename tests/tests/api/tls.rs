@@ -7,7 +7,7 @@ use muster::pki::{Authority, Keys};
 use muster::store::vault::Vault;
 use muster_shared::identity::NodeKey;
 use muster_shared::names::NodeId;
-use muster_tests::{Build, Coordinator, Http, run};
+use muster_tests::{Build, Coordinator, Http, run, run_with_input};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::UnixTime;
@@ -41,6 +41,12 @@ fn off_loopback_the_port_speaks_only_tls_with_a_certificate_that_follows_the_fle
     let mut misnamed = coordinator.remote(&token, &["status"]);
     misnamed.env("MUSTER_SERVER", coordinator.http_url().replace("127.0.0.1", "127.0.0.2"));
     run(misnamed.env("MUSTER_CA_FILE", "first.pem")).fails(1).says("--http-name");
+
+    let mut browser = std::process::Command::new("openssl");
+    browser.args(["s_client", "-sigalgs", "ECDSA+SHA256", "-connect", plain.trim_start_matches("http://")]);
+    let shown = run_with_input(std::process::Command::new("openssl").args(["x509", "-fingerprint", "-sha256", "-noout"]), run(&mut browser).stdout).ok();
+    let fingerprint = shown.split_once('=').unwrap().1.replace(':', "").to_lowercase();
+    assert!(coordinator.log().contains(&format!("SHA-256 fingerprint {fingerprint}")), "{shown}");
 
     coordinator.run(&["ca", "rotate"]).ok();
     coordinator.run(&["ca", "retire"]).ok();

@@ -31,7 +31,7 @@ const WITH_TOKEN: usize = 1024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this a connection without a token takes no new request, and its last has [`HEAD_TIMEOUT`] to end.
 const STRANGERS_STAY: Duration = Duration::from_secs(30);
-const BUFFER: usize = 64 << 10;
+const MAX_HEAD: usize = 64 << 10;
 const TLS_HANDSHAKE: u8 = 22;
 const NOT_PLAIN: &str = r#"{"error":"this port speaks TLS; use https://"}"#;
 
@@ -129,7 +129,7 @@ async fn converse(io: Box<dyn Io>, place: Place, router: Router) -> Result<()> {
         routes.call(request)
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(MAX_HEAD);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(io), service));
     for stay in [STRANGERS_STAY, HEAD_TIMEOUT] {
         match timeout(stay, connection.as_mut()).await {

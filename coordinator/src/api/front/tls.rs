@@ -8,14 +8,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use muster_shared::names::Endpoint;
-use muster_shared::transport;
+use muster_shared::{text, transport};
+use ring::digest::{SHA256, digest};
+use rustls::SignatureScheme;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use super::Options;
 use crate::daemon::{Site, sockets};
-use crate::pki::{Authority, Tls};
+use crate::pki::{self, Authority, Tls};
 
 enum Source {
     Files { chain: PathBuf, key: PathBuf },
@@ -77,14 +81,40 @@ impl Source {
     }
 
     fn load(&self) -> Result<TlsAcceptor> {
-        match self {
-            Self::Files { chain, key } => acceptor(read_chain(chain)?, read_key(key)?)
-                .with_context(|| format!("{} is not the key of {}", key.display(), chain.display())),
-            Self::Fleet { authority, names } => {
-                let Tls { chain, key, .. } = authority.https(names)?;
-                acceptor(chain, key)
+        let certified = |chain, key| CertifiedKey::from_der(chain, key, &transport::crypto()).map(Arc::new);
+        let shown = match self {
+            Self::Files { chain, key } => {
+                let mismatch = || format!("{} is not the key of {}", key.display(), chain.display());
+                let usual = certified(read_chain(chain)?, read_key(key)?).with_context(mismatch)?;
+                Shown { usual, without_ed25519: None }
             }
-        }
+            Self::Fleet { authority, names } => {
+                let (Tls { chain, key, .. }, (own, own_key)) = (authority.https(names)?, pki::self_signed(names)?);
+                let fingerprint = text::hex(digest(&SHA256, &own).as_ref());
+                tracing::info!("browsers are shown a self-signed certificate with the SHA-256 fingerprint {fingerprint}");
+                Shown { usual: certified(chain, key)?, without_ed25519: Some(certified(vec![own], own_key)?) }
+            }
+        };
+        let mut config = rustls::ServerConfig::builder_with_provider(transport::crypto())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(shown));
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Ok(TlsAcceptor::from(Arc::new(config)))
+    }
+}
+
+#[derive(Debug)]
+struct Shown {
+    usual: Arc<CertifiedKey>,
+    /// For a client that could not verify the fleet's CA.
+    without_ed25519: Option<Arc<CertifiedKey>>,
+}
+
+impl ResolvesServerCert for Shown {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let lacks_it = !hello.signature_schemes().contains(&SignatureScheme::ED25519);
+        Some(self.without_ed25519.as_ref().filter(|_| lacks_it).unwrap_or(&self.usual).clone())
     }
 }
 
@@ -98,13 +128,4 @@ fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_file(path)
         .with_context(|| format!("cannot read an unencrypted key in PEM form from {}", path.display()))
-}
-
-fn acceptor(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor> {
-    let mut config = rustls::ServerConfig::builder_with_provider(transport::crypto())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(TlsAcceptor::from(Arc::new(config)))
 }
