@@ -12,6 +12,7 @@ pub mod ca;
 pub mod callers;
 pub mod clouds;
 pub mod coordinators;
+pub mod discovery;
 mod doctor;
 mod events;
 pub mod exports;
@@ -36,6 +37,9 @@ pub mod tasks;
 pub mod upkeep;
 pub mod views;
 pub mod vips;
+pub mod webhooks;
+
+mod metrics;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -76,6 +80,8 @@ fn table() -> Vec<Route> {
         backup::routes(),
         blobs::routes(),
         ca::routes(),
+        discovery::routes(),
+        metrics::routes(),
         doctor::routes(),
         events::routes(),
         exports::routes(),
@@ -92,6 +98,7 @@ fn table() -> Vec<Route> {
         tasks::routes(),
         upkeep::routes(),
         vips::routes(),
+        webhooks::routes(),
     ];
     subjects.into_iter().flatten().collect()
 }

@@ -139,6 +139,7 @@ pub fn status(engine: &Engine, coordinator: CoordinatorView) -> StatusView {
             .chain(vips)
             .chain(super::identity::clock_problem(world))
             .chain(engine.export_problems())
+            .chain(engine.webhook_problems())
             .chain(clouds::problems(world))
             .collect(),
     }

@@ -140,6 +140,11 @@ pub enum Command {
     /// Show or rotate the fleet's certificate authority
     #[command(subcommand)]
     Ca(super::ca::CaCommand),
+    /// Print the nodes as a dynamic inventory for Ansible
+    Inventory(super::inventory::Inventory),
+    /// Test a webhook of the fleet file
+    #[command(subcommand)]
+    Webhook(super::webhook::WebhookCommand),
     /// List or watch the records that nodes export
     #[command(subcommand)]
     Exports(super::exports::ExportsCommand),

@@ -10,6 +10,7 @@ mod completions;
 mod demo;
 mod doctor;
 mod exports;
+mod inventory;
 mod man;
 mod output;
 mod progress;
@@ -19,6 +20,7 @@ mod tables;
 mod tasks;
 mod upkeep;
 mod vips;
+mod webhook;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -129,6 +131,8 @@ async fn run(Arguments { state_dir, json, command }: Arguments, stamp: Stamp) ->
             steer(&client()?, "freeze", "The fleet is frozen; `muster thaw` lets it go on.", json).await?
         }
         Command::Thaw => steer(&client()?, "thaw", "The fleet is not frozen.", json).await?,
+        Command::Inventory(asked) => inventory::run(&client()?, asked).await?,
+        Command::Webhook(command) => webhook::run(&client()?, command, json).await?,
         Command::Exports(command) => exports::run(&client()?, command, json).await?,
         Command::Render(render) => exports::render(state_dir.as_deref(), render, json).await?,
         Command::Secret(command) => secrets::run(&client()?, command, json).await?,

@@ -89,7 +89,7 @@ impl Client {
     }
 
     async fn find(&self, id: &ProviderId) -> Result<Found> {
-        if id.cloud != self.cloud {
+        if id.cloud() != self.cloud {
             return Err(CloudError::Permanent(format!("{id} is not a server of {}", self.cloud)));
         }
         ask!(self.server(id.id()))

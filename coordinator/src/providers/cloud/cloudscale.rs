@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::http::{Effect, Http, Reply};
+use super::http::Http;
 use super::marker::{self, Labels, Marker};
+use super::reply::{Effect, Reply};
 use super::{Address, CloudError, FloatingIp, Found, Group, Order, ProviderId, Result, Server, ServerState, Stop};
 use crate::fleet::cloud::{Cloud, Shape};
 
@@ -192,8 +193,7 @@ impl Cloudscale {
     pub async fn create(&self, order: &Order, group: Option<String>) -> Result<Server> {
         let mut body = self.template(&order.shape, &order.zone).await?;
         body["name"] = json!(order.name);
-        body["tags"] =
-            json!(self.marker.labels(&[(marker::NODE, order.node.as_str()), marker::pool_label(&order.pool)]));
+        body["tags"] = json!(self.marker.of_server(order));
         if let Some(group) = group {
             body["server_groups"] = json!([group]);
         }
@@ -220,7 +220,7 @@ impl Cloudscale {
     }
 
     pub async fn create_group(&self, name: &str, order: &Order) -> Result<String> {
-        let tags = self.marker.labels(&[marker::pool_label(&order.pool)]);
+        let tags = self.marker.of_group(order);
         let body = json!({ "name": name, "type": "anti-affinity", "zone": order.zone, "tags": tags });
         self.post("/server-groups", &body).await?.read("/uuid")
     }
@@ -236,8 +236,7 @@ impl Cloudscale {
 
     /// It is global, since each zone is a region of its own and a VIP's peers may be in several.
     pub async fn create_address(&self, vip: &Name, _zone: &Name) -> Result<FloatingIp> {
-        let body =
-            json!({ "ip_version": 4, "type": "global", "tags": self.marker.labels(&[(marker::VIP, vip.as_str())]) });
+        let body = json!({ "ip_version": 4, "type": "global", "tags": self.marker.of_address(vip) });
         let reply = self.post("/floating-ips", &body).await?;
         let made = reply.read::<RawAddress>("")?.address(&self.marker);
         Ok(made.ok_or_else(|| reply.doubt("the new floating IP has no address"))?.ip)

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use muster_shared::blob::Hash;
 use muster_shared::names::{Name, NodeId};
 
+use super::Order;
+
 pub const FLEET: &str = "muster-fleet";
 pub const NODE: &str = "muster-node";
-pub const POOL: &str = "muster-pool";
-pub const VIP: &str = "muster-vip";
+const POOL: &str = "muster-pool";
+const VIP: &str = "muster-vip";
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -29,6 +31,18 @@ impl Marker {
         more.iter().chain(&[(FLEET, self.fleet())]).map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
+    pub fn of_server(&self, order: &Order) -> Labels {
+        self.labels(&[(NODE, order.node.as_str()), pool_label(&order.pool)])
+    }
+
+    pub fn of_group(&self, order: &Order) -> Labels {
+        self.labels(&[pool_label(&order.pool)])
+    }
+
+    pub fn of_address(&self, vip: &Name) -> Labels {
+        self.labels(&[(VIP, vip.as_str())])
+    }
+
     pub fn is_on(&self, labels: &Labels) -> bool {
         labels.get(FLEET) == Some(&self.0)
     }
@@ -43,7 +57,7 @@ impl Marker {
 
     /// The name of one of Muster's own groups. It is short, and marks the group where there are no labels.
     pub fn group(&self, pool: &Name, zone: &Name, number: usize) -> String {
-        format!("m{}-{}", self.0, &Hash::of(format!("{pool} {zone} {number}").as_bytes()).to_string()[..6])
+        format!("m{}-{:.6}", self.0, Hash::of(format!("{pool} {zone} {number}").as_bytes()))
     }
 
     pub fn names_group(&self, name: &str) -> bool {
@@ -53,6 +67,6 @@ impl Marker {
 }
 
 /// A pool's name as a label, which is only for people to read.
-pub fn pool_label(pool: &Name) -> (&'static str, &str) {
+fn pool_label(pool: &Name) -> (&'static str, &str) {
     (POOL, pool.as_str().trim_matches(|c: char| !c.is_ascii_alphanumeric()))
 }

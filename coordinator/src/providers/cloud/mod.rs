@@ -5,10 +5,11 @@ mod cloudscale;
 mod hetzner;
 mod http;
 mod ibm;
+mod id;
 mod marker;
 mod pace;
+mod reply;
 
-use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -18,18 +19,11 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::fleet::cloud::{Account, Cloud, CloudPool, Shape};
 pub use client::Client;
+pub use id::ProviderId;
 
 const MAX_PAGES: usize = 1000;
 
 type Result<T, E = CloudError> = std::result::Result<T, E>;
-
-/// Names a server for good: `hcloud://123`, `cloudscale://UUID` or `ibmcloud://123`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct ProviderId {
-    cloud: Cloud,
-    id: String,
-}
 
 /// A server that carries this fleet's marker.
 #[derive(Debug, Clone, PartialEq)]
@@ -163,55 +157,4 @@ impl CloudError {
 /// `lpg` for `lpg1`, and `dal` for `dal13`.
 fn region_of(zone: &str) -> String {
     zone.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned()
-}
-
-impl ProviderId {
-    fn new(cloud: Cloud, id: impl fmt::Display) -> Option<Self> {
-        format!("{}://{id}", scheme(cloud)).try_into().ok()
-    }
-    pub fn cloud(&self) -> Cloud {
-        self.cloud
-    }
-
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-}
-
-fn scheme(cloud: Cloud) -> &'static str {
-    match cloud {
-        Cloud::Hetzner => "hcloud",
-        Cloud::Cloudscale => "cloudscale",
-        Cloud::Ibm => "ibmcloud",
-    }
-}
-
-impl fmt::Display for ProviderId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", scheme(self.cloud), self.id)
-    }
-}
-
-impl From<ProviderId> for String {
-    fn from(id: ProviderId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for ProviderId {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let is_number = |id: &str| id.parse::<i64>().is_ok_and(|number| number > 0 && number.to_string() == id);
-        let is_uuid = |id: &str| {
-            id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-                && id.bytes().all(|b| matches!(b, b'-' | b'0'..=b'9' | b'a'..=b'f'))
-        };
-        let parsed = text.split_once("://").and_then(|(given, id)| {
-            let cloud = [Cloud::Hetzner, Cloud::Cloudscale, Cloud::Ibm].into_iter().find(|c| scheme(*c) == given)?;
-            let is_valid = if cloud == Cloud::Cloudscale { is_uuid(id) } else { is_number(id) };
-            is_valid.then(|| Self { cloud, id: id.to_owned() })
-        });
-        parsed.ok_or_else(|| format!("{text:?} is not hcloud://NUMBER, cloudscale://UUID or ibmcloud://NUMBER"))
-    }
 }

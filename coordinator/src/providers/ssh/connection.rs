@@ -1,4 +1,4 @@
-//! Runs `ssh` for one login, and says why when it does not get in.
+//! Runs `ssh` for one login.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use muster_shared::text::{clip, one_line, roughly};
+use muster_shared::text::roughly;
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
@@ -23,7 +23,7 @@ const SSH_FAILED: i32 = 255;
 
 /// The files that `ssh` needs for one machine. Dropping this deletes the private keys among them.
 pub struct Connection<'a> {
-    login: &'a Login,
+    pub login: &'a Login,
     directory: TempDir,
 }
 
@@ -54,10 +54,6 @@ impl<'a> Connection<'a> {
             io::Result::Ok(Self { login, directory })
         };
         write().map_err(|error| SshError::Failed(format!("cannot write to {}: {error}", scratch.display())))
-    }
-
-    pub fn user(&self) -> &str {
-        &self.login.user
     }
 
     /// The keys that were given, or accepted by the last [`Self::run`].
@@ -104,7 +100,7 @@ impl<'a> Connection<'a> {
         }
     }
 
-    fn program(&self, name: &str) -> Command {
+    pub fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
         // ssh starts the jump through $SHELL, which for a service account is nologin.
         command.env_clear().env("SHELL", "/bin/sh").envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
@@ -112,65 +108,9 @@ impl<'a> Connection<'a> {
         command
     }
 
-    fn read(&self, name: &str) -> String {
+    pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.directory.path().join(name)).unwrap_or_default()).into_owned()
     }
-
-    async fn diagnose(&self, stderr: &str) -> SshError {
-        let (machine_log, jump_log) = (self.read("machine.log"), self.read("jump.log"));
-        let (who, user, log) = match &self.login.jump {
-            Some(jump) if last_complaint(&jump_log).is_some() && !was_refused(&machine_log) => {
-                (format!("the jump host {jump}"), jump.user.as_ref().unwrap_or(&self.login.user), jump_log)
-            }
-            _ => ("the machine".to_owned(), &self.login.user, machine_log),
-        };
-        if log.contains(WRONG_HOST_KEY) {
-            let shown = log.split_whitespace().find(|word| word.starts_with("SHA256:"));
-            let shown = shown.map(|print| format!(" ({})", one_line(print.trim_end_matches('.')))).unwrap_or_default();
-            return SshError::HostKeyChanged(format!(
-                "{who} shows another key{shown} than the pinned one; if that is expected, give the new host key in \
-                 the fleet file"
-            ));
-        }
-        if log.contains(WRONG_USER_KEY) {
-            return SshError::Denied(format!("{who} does not let {user} in: {}", self.why_no_key_fits().await));
-        }
-        let cause = last_complaint(&log).or(last_complaint(stderr)).unwrap_or("the connection was lost");
-        let cause = clip(&one_line(cause.trim_start_matches("ssh: ")), 300);
-        SshError::Unreachable(if who == "the machine" { cause } else { format!("{who} says: {cause}") })
-    }
-
-    async fn why_no_key_fits(&self) -> &'static str {
-        if self.login.bootstrap_key.is_none() {
-            return "it does not know the maintenance key; give the provider a bootstrap_key";
-        }
-        match self.program("ssh-keygen").args(["-y", "-P", "", "-f", "bootstrap-key"]).output().await {
-            Ok(read) if String::from_utf8_lossy(&read.stderr).contains("passphrase") => {
-                "the bootstrap key has a passphrase; give a copy without one (ssh-keygen -p -N '' -f COPY)"
-            }
-            Ok(read) if !read.status.success() => "the bootstrap key is not a private SSH key; is it the .pub file?",
-            _ => "it takes neither the maintenance key nor the bootstrap key; add the bootstrap key for that user",
-        }
-    }
-}
-
-const WRONG_HOST_KEY: &str = "Host key verification failed";
-const WRONG_USER_KEY: &str = "Permission denied (";
-
-fn was_refused(log: &str) -> bool {
-    log.contains(WRONG_HOST_KEY) || log.contains(WRONG_USER_KEY)
-}
-
-/// The last line of a log that names a cause.
-fn last_complaint(log: &str) -> Option<&str> {
-    const NO_CAUSE: [&str; 5] = [
-        "Warning: Permanently added",
-        "stdio forwarding failed",
-        "Load key",
-        "Killed by",
-        "Connection closed by UNKNOWN",
-    ];
-    log.lines().map(str::trim).rfind(|line| !line.is_empty() && !NO_CAUSE.iter().any(|idle| line.starts_with(idle)))
 }
 
 /// Reads to the end in bounded memory.

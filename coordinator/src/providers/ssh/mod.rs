@@ -1,6 +1,7 @@
 //! Looks at, claims and releases machines through the system's `ssh`. It makes no decisions and stores nothing.
 
 mod connection;
+mod diagnosis;
 mod key;
 mod login;
 mod remote;

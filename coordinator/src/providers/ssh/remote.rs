@@ -78,7 +78,7 @@ impl<'a> Errand<'a> {
                 connection.run(COMMAND, script.as_bytes().chain(file), self.limit).await?
             }
         };
-        Answer::parse(&output, connection.user())
+        Answer::parse(&output, &connection.login.user)
     }
 
     fn script(&self, upload_size: u64) -> String {

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Hetzner;
-use crate::providers::cloud::http::{Effect, Reply};
+use crate::providers::cloud::reply::{Effect, Reply};
 use crate::providers::cloud::{CloudError, MAX_PAGES, Result};
 
 pub fn code(reply: &Reply) -> &str {

@@ -129,8 +129,7 @@ impl Hetzner {
     pub async fn create(&self, order: &Order, group: Option<String>) -> Result<Server> {
         let mut body = self.template(&order.shape, &order.zone).await?;
         body["name"] = json!(order.name);
-        body["labels"] =
-            json!(self.marker.labels(&[(marker::NODE, order.node.as_str()), marker::pool_label(&order.pool)]));
+        body["labels"] = json!(self.marker.of_server(order));
         if let Some(group) = group {
             body["placement_group"] = json!(group.parse::<i64>().ok());
         }
@@ -187,8 +186,7 @@ impl Hetzner {
     }
 
     pub async fn create_group(&self, name: &str, order: &Order) -> Result<String> {
-        let body =
-            json!({ "name": name, "type": "spread", "labels": self.marker.labels(&[marker::pool_label(&order.pool)]) });
+        let body = json!({ "name": name, "type": "spread", "labels": self.marker.of_group(order) });
         Ok(checked(self.post("/placement_groups", &body).await?)?.read::<i64>("/placement_group/id")?.to_string())
     }
 
@@ -203,7 +201,7 @@ impl Hetzner {
 
     pub async fn create_address(&self, vip: &Name, zone: &Name) -> Result<FloatingIp> {
         let name = format!("muster-{}-{vip}", self.marker.fleet());
-        let labels = self.marker.labels(&[(marker::VIP, vip.as_str())]);
+        let labels = self.marker.of_address(vip);
         let body = json!({ "type": "ipv4", "home_location": zone, "name": name, "labels": labels });
         let reply = self.post("/floating_ips", &body).await?;
         if code(&reply) == "uniqueness_error" {

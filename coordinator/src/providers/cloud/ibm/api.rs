@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Ibm;
-use crate::providers::cloud::http::{Effect, Reply};
+use crate::providers::cloud::reply::{Effect, Reply};
 use crate::providers::cloud::{CloudError, MAX_PAGES, Result};
 
 const PAGE: usize = 100;

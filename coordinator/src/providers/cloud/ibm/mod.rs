@@ -11,8 +11,9 @@ use std::sync::Mutex;
 use muster_shared::names::{Name, NodeId};
 use serde_json::{Value, json};
 
-use super::http::{Http, Reply};
+use super::http::Http;
 use super::marker::{self, Labels, Marker};
+use super::reply::Reply;
 use super::{CloudError, Found, Group, Order, ProviderId, Result, Server, ServerState, Stop};
 use crate::fleet::cloud::{Cloud, Shape};
 use api::{checked, complaint, is_gone, items, text};
