@@ -65,7 +65,7 @@ fn two_releases() -> [(String, Packages); 2] {
         let packages = Packages::of(&Build::of_commit(&commit), |package| _ = package.env("GIT_DIR", history.path()));
         (commit, packages)
     };
-    [old, new].map(package)
+    std::thread::scope(|scope| [old, new].map(|commit| scope.spawn(|| package(commit))).map(|made| made.join().unwrap()))
 }
 
 fn apply(control: &Host, fleet: &str) {
@@ -173,5 +173,8 @@ fn packages_install_upgrade_and_go_without_overruling_the_coordinator_or_droppin
     let left = |host: &Host| host.sh("find /etc /usr /var/lib -name 'muster*' -prune -print | sort");
     assert_eq!((left(control), left(other)), ("/etc/muster\n/var/lib/muster".to_owned(), String::new()));
     control.run("pgrep muster").fails(1);
-    control.sh("test -s /var/lib/muster/state.key");
+
+    // Installed again, it knows its fleet.
+    control.sh("dpkg --install /root/muster_*+2.*.deb");
+    assert_eq!(control.run("muster status --json").json()["fleet"], "prod");
 }
