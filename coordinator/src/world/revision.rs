@@ -22,25 +22,12 @@ pub struct Revision {
     pub author: Author,
     /// What brought it about, and what it changes.
     pub summary: String,
-    #[serde(with = "shared_fleet")]
     pub fleet: Arc<Fleet>,
     pub agent: WantedAgent,
     /// The versions of the named secrets that it uses.
     pub pins: Pins,
     #[serde(skip)]
     pub secrets: Unsealed,
-}
-
-mod shared_fleet {
-    use super::*;
-
-    pub fn serialize<S: serde::Serializer>(fleet: &Fleet, serializer: S) -> Result<S::Ok, S::Error> {
-        fleet.serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Fleet>, D::Error> {
-        Fleet::deserialize(deserializer).map(Arc::new)
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
