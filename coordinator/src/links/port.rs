@@ -24,6 +24,10 @@ use super::lock;
 const NAP: Duration = Duration::from_millis(15);
 /// Fewer datagrams than this in the time of a nap are not worth one.
 const CROWD: usize = 4;
+/// With more than this in a nap, a socket buffer of the kernel's default size is close to losing some.
+const FLOOD: usize = 128;
+/// How long after a flood there is no nap.
+const WARY: Duration = Duration::from_secs(1);
 /// How long after the last sign of work the port stays alert.
 const ALERT: Duration = Duration::from_millis(100);
 const LARGEST_ACKNOWLEDGEMENT: usize = 128;
@@ -75,14 +79,16 @@ impl Traffic {
 
     fn note_received(&mut self, bytes: usize, now: Instant) {
         self.heard = if now < self.heard.1 + NAP { (self.heard.0 + 1, self.heard.1) } else { (1, now) };
-        if bytes >= FULL {
-            self.alert_until = now + ALERT;
+        if self.heard.0 > FLOOD {
+            self.stay_alert(now + WARY);
+        } else if bytes >= FULL {
+            self.stay_alert(now + ALERT);
         }
     }
 
     fn note_sent(&mut self, to: SocketAddr, bytes: usize, now: Instant) {
         if bytes > LARGEST_ACKNOWLEDGEMENT {
-            self.alert_until = now + ALERT;
+            self.stay_alert(now + ALERT);
         }
         if bytes >= FULL {
             self.run = (Some(to), if self.run.0 == Some(to) { self.run.1.saturating_add(bytes) } else { bytes });
@@ -90,6 +96,10 @@ impl Traffic {
                 self.transfer_until = now + ALERT;
             }
         }
+    }
+
+    fn stay_alert(&mut self, until: Instant) {
+        self.alert_until = self.alert_until.max(until);
     }
 
     fn allows_nap(&self, now: Instant) -> bool {
@@ -247,6 +257,20 @@ mod tests {
         assert!(!traffic.allows_nap(now) && !traffic.has_transfer(now));
         (0..10).for_each(|_| traffic.note_sent(peer(1), 1200, now));
         assert!(traffic.has_transfer(now) && !traffic.has_transfer(now + second));
+    }
+
+    #[test]
+    fn a_flood_is_read_as_it_comes() {
+        let start = Instant::now();
+        let mut traffic = Traffic::new(start);
+        let mut allows_nap_after = |count: usize, now: Instant| {
+            (0..count).for_each(|_| traffic.note_received(30, now));
+            traffic.allows_nap(now)
+        };
+        assert!(allows_nap_after(FLOOD, start));
+        assert!(!allows_nap_after(1, start));
+        assert!(!allows_nap_after(CROWD, start + WARY / 2));
+        assert!(allows_nap_after(CROWD, start + WARY));
     }
 
     #[tokio::test]

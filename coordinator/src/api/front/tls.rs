@@ -11,10 +11,10 @@ use muster_shared::names::Endpoint;
 use muster_shared::{text, transport};
 use ring::digest::{SHA256, digest};
 use rustls::SignatureScheme;
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
 use super::Options;
@@ -91,7 +91,9 @@ impl Source {
             Self::Fleet { authority, names } => {
                 let (Tls { chain, key, .. }, (own, own_key)) = (authority.https(names)?, pki::self_signed(names)?);
                 let fingerprint = text::hex(digest(&SHA256, &own).as_ref());
-                tracing::info!("browsers are shown a self-signed certificate with the SHA-256 fingerprint {fingerprint}");
+                tracing::info!(
+                    "browsers are shown a self-signed certificate with the SHA-256 fingerprint {fingerprint}"
+                );
                 Shown { usual: certified(chain, key)?, without_ed25519: Some(certified(vec![own], own_key)?) }
             }
         };
