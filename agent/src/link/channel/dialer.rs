@@ -103,11 +103,18 @@ impl Dialer {
         for (place, address) in (0..).zip(addresses) {
             let (endpoint, tls) = (self.endpoint.clone(), tls.clone());
             attempts.spawn(async move {
-                sleep(STAGGER * MOST_STAGGERS.min(place)).await;
+                wait(STAGGER * MOST_STAGGERS.min(place)).await;
                 connect(endpoint, tls, address.clone(), order).await.context(address)
             });
         }
         first_success(attempts).await.context("cannot reach the coordinator")
+    }
+}
+
+/// Even a sleep of no length lasts until the timer's next millisecond.
+async fn wait(pause: Duration) {
+    if !pause.is_zero() {
+        sleep(pause).await;
     }
 }
 
@@ -121,7 +128,7 @@ async fn connect(
     for (place, target) in (0..).zip(targets(&address).await?) {
         let (endpoint, tls, address) = (endpoint.clone(), tls.clone(), address.clone());
         attempts.spawn(async move {
-            sleep(STAGGER * MOST_STAGGERS.min(place)).await;
+            wait(STAGGER * MOST_STAGGERS.min(place)).await;
             Ok(Channel::new(either(endpoint.as_ref(), &tls, target, order).await?, address))
         });
     }
@@ -136,7 +143,7 @@ async fn either(
 ) -> Result<Connection> {
     let after = |pause, transport| {
         Box::pin(async move {
-            sleep(pause).await;
+            wait(pause).await;
             attempt(transport, endpoint, tls, target).await
         })
     };
