@@ -44,7 +44,11 @@ fn off_loopback_the_port_speaks_only_tls_with_a_certificate_that_follows_the_fle
 
     let mut browser = std::process::Command::new("openssl");
     browser.args(["s_client", "-sigalgs", "ECDSA+SHA256", "-connect", plain.trim_start_matches("http://")]);
-    let shown = run_with_input(std::process::Command::new("openssl").args(["x509", "-fingerprint", "-sha256", "-noout"]), run(&mut browser).stdout).ok();
+    let shown = run_with_input(
+        std::process::Command::new("openssl").args(["x509", "-fingerprint", "-sha256", "-noout"]),
+        run(&mut browser).stdout,
+    )
+    .ok();
     let fingerprint = shown.split_once('=').unwrap().1.replace(':', "").to_lowercase();
     assert!(coordinator.log().contains(&format!("SHA-256 fingerprint {fingerprint}")), "{shown}");
 

@@ -65,7 +65,9 @@ fn two_releases() -> [(String, Packages); 2] {
         let packages = Packages::of(&Build::of_commit(&commit), |package| _ = package.env("GIT_DIR", history.path()));
         (commit, packages)
     };
-    std::thread::scope(|scope| [old, new].map(|commit| scope.spawn(|| package(commit))).map(|made| made.join().unwrap()))
+    std::thread::scope(|scope| {
+        [old, new].map(|commit| scope.spawn(|| package(commit))).map(|made| made.join().unwrap())
+    })
 }
 
 fn apply(control: &Host, fleet: &str) {

@@ -11,7 +11,7 @@ use muster_tests::{Build, Coordinator, Depth, ScriptedAgent, SimulatedFleet};
 use nix::unistd::Pid;
 
 use crate::table::{Row, Table, Value};
-use crate::usage::{cpu_time, memory};
+use crate::usage::{cpu_time, memory, time_of};
 use floor::Floor;
 
 const LARGEST: usize = 10_000;
@@ -132,29 +132,23 @@ impl<'a> Site<'a> {
     }
 
     fn ask(&self) {
-        let time = |arguments: &[&str]| {
-            Value::times((0..7).map(|_| {
-                let began = Instant::now();
-                self.coordinator.run(arguments).ok();
-                began.elapsed()
-            }))
-        };
+        let time = |arguments: &[&str]| Value::times((0..7).map(|_| time_of(self.coordinator.command(arguments))));
         for (id, command, most) in [("status", &["status"][..], 100), ("nodes", &["nodes", "--json"], 500)] {
             let row = self.row(id, &format!("`muster {}`", command.join(" ")), time(command));
             self.add(row.baseline("`muster --version`", time(&["--version"])), |row| row.at_most(Value::millis(most)));
         }
     }
 
-    fn apply(&mut self, wait: &str) {
+    fn apply(&mut self, wait: &str) -> Duration {
         self.revision += 1;
-        self.coordinator.try_apply(&fleet(self.revision), &["--at-once", "--wait", wait, "--timeout", "5m"]).ok();
+        self.coordinator.write("fleet.toml", fleet(self.revision));
+        time_of(self.coordinator.command(&["apply", "--yes", "--at-once", "--wait", wait, "--timeout", "5m"]))
     }
 
     fn deliver(&mut self, rounds: usize) -> Deliveries {
         let round = |_| {
-            let (before, began) = (cpu_time(self.coordinator.pid()), Instant::now());
-            self.apply("all");
-            let taken = (began.elapsed(), cpu_time(self.coordinator.pid()) - before);
+            let before = cpu_time(self.coordinator.pid());
+            let taken = (self.apply("all"), cpu_time(self.coordinator.pid()) - before);
             until("the simulator to say so too", Duration::from_millis(1), || self.crowd.has_taken(self.revision));
             taken
         };

@@ -1,7 +1,8 @@
 //! What a process uses, and on what machine.
 
 use std::fs;
-use std::time::Duration;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
@@ -14,6 +15,17 @@ pub fn memory(pid: Pid, file: &str, field: &str) -> u64 {
 /// Of all its threads, and not of its children.
 pub fn cpu_time(pid: Pid) -> Duration {
     clock_gettime(clock_getcpuclockid(pid).unwrap()).unwrap().into()
+}
+
+/// Runs a command that must succeed. Not by the harness's `run`, which polls for the exit, and so sees it late.
+pub fn time_of(mut command: Command) -> Duration {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let output = || log.as_file().try_clone().unwrap();
+    command.stdin(Stdio::null()).stdout(output()).stderr(output());
+    let start = Instant::now();
+    let (status, time) = (command.status().unwrap(), start.elapsed());
+    assert!(status.success(), "{command:?} failed:\n{}", fs::read_to_string(log.path()).unwrap());
+    time
 }
 
 pub fn load() -> f64 {

@@ -9,7 +9,7 @@ mod salt;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,7 @@ pub use salt::Salt;
 
 use crate::options::Options;
 use crate::table::{Row, Table, Value};
+use crate::usage::time_of;
 
 const FLEET: &str = "name = 'bench'\n[pools.edge]\n[[files]]\npath = '/payload'\nsource = 'payload'\nmode = '0644'\n";
 /// Lets what a command has left running come to its end.
@@ -115,16 +116,9 @@ impl<'a> Delivery<'a> {
         time
     }
 
-    /// Not by the harness's `run`, which polls for the exit, and so sees it late.
     fn run(&self) -> Duration {
-        let (mut command, log) = ((self.command)(), tempfile::NamedTempFile::new().unwrap());
-        let output = || log.as_file().try_clone().unwrap();
-        command.stdin(Stdio::null()).stdout(output()).stderr(output());
         sleep(PAUSE);
-        let start = Instant::now();
-        let (status, time) = (command.status().unwrap(), start.elapsed());
-        assert!(status.success(), "{command:?} failed:\n{}", fs::read_to_string(log.path()).unwrap());
-        time
+        time_of((self.command)())
     }
 }
 
