@@ -1,70 +1,26 @@
-//! `init`, `check`, `plan`, `apply` and `rollback`.
+//! `muster plan`, `apply` and `rollback`.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use muster_shared::durable::Stored;
 use muster_shared::text::some_of;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::arguments::{Manner, Patience};
 use super::client::Client;
-use super::output::{self, Colour, counted, remark, say, say_in};
-use super::{Usage, progress};
-use crate::api::MAX_REQUEST;
+use super::output::{self, Colour, remark, say, say_in};
+use super::saved_plan::{self, SavedPlan};
+use super::{Usage, fleet_file, progress};
 use crate::api::plans::ApplyRequest;
 use crate::api::views::RolloutView;
 use crate::engine::{Applied, Proposal};
-use crate::fleet::{self, Bundle};
 use crate::plan::preview::{Action, Plan};
-
-/// What `plan --out` writes. The contents that it names wait at the coordinator.
-#[derive(Serialize, Deserialize)]
-struct SavedPlan {
-    proposal: Proposal,
-    base_revision: u64,
-    plan: Plan,
-}
-
-impl Stored for SavedPlan {
-    const FORMAT: u32 = 1;
-}
-
-pub fn init(path: &Path) -> Result<()> {
-    let written = File::create_new(path).and_then(|mut file| file.write_all(include_bytes!("starter.toml")));
-    written.with_context(|| format!("cannot create {}", path.display()))?;
-    remark(format!("Wrote {0}. Edit it, then run `muster apply {0}`.", path.display()));
-    Ok(())
-}
-
-pub fn load(path: &Path) -> Result<Bundle> {
-    let bundle = fleet::load(path)?;
-    if !bundle.warnings.is_empty() {
-        remark(format!("{}\n", bundle.warnings));
-    }
-    Ok(bundle)
-}
-
-pub fn check(path: &Path, as_json: bool) -> Result<()> {
-    let fleet = load(path)?.fleet;
-    let (pools, resources) = (fleet.pools.len(), fleet.entries.len());
-    output::show(as_json, &json!({ "fleet": fleet.name, "pools": pools, "resources": resources }), |_| {
-        say(format!(
-            "{} is valid: fleet {}, {}, {}.",
-            path.display(),
-            fleet.name,
-            counted(pools, "pool"),
-            counted(resources, "resource")
-        ));
-    })
-}
 
 /// Reads a fleet file, and gives the coordinator all that it names. Also gives the revision that was the latest before.
 async fn propose(state_dir: Option<&Path>, path: &Path) -> Result<(Client, Proposal, u64)> {
-    let bundle = load(path)?;
+    let bundle = fleet_file::load(path)?;
     let client = Client::new(state_dir)?;
     let base_revision = latest_revision(&client).await?;
     let fleet = client.upload(bundle).await?;
@@ -77,6 +33,7 @@ async fn latest_revision(client: &Client) -> Result<u64> {
 
 /// Says whether there are changes.
 pub async fn plan(state_dir: Option<&Path>, path: &Path, out: Option<&Path>, as_json: bool) -> Result<bool> {
+    out.map_or(Ok(()), |out| saved_plan::check_place(out, path))?;
     let (client, proposal, base_revision) = propose(state_dir, path).await?;
     let plan: Plan = client.post(&["plan"], &proposal).await?;
     output::show(as_json, &plan, print_plan)?;
@@ -93,11 +50,7 @@ pub async fn apply_file(state_dir: Option<&Path>, path: &Path, manner: &Manner, 
 }
 
 pub async fn apply_saved(client: &Client, path: &Path, manner: &Manner, as_json: bool) -> Result<()> {
-    let saved = fleet::typed::read(path, MAX_REQUEST as u64).and_then(|json| SavedPlan::from_json(&json));
-    let SavedPlan { proposal, base_revision, plan } = saved.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Usage(format!("there is no file {}", path.display())),
-        _ => Usage(format!("cannot read {}: {error}\nnext:  `muster plan --out FILE` saves a plan", path.display())),
-    })?;
+    let SavedPlan { proposal, base_revision, plan } = SavedPlan::read(path)?;
     apply(client, proposal, base_revision, Some(plan), manner, as_json).await
 }
 
@@ -140,7 +93,7 @@ async fn apply(
         print_plan(&plan);
     }
     if manner.wait == Patience::None {
-        let accepted = json!({ "revision": revision, "plan": plan });
+        let accepted = json!({ "revision": revision, "plan": plan, "progress": null, "error": null });
         return output::show(as_json, &accepted, |_| {
             say(format!("Revision {revision} is accepted; `muster rollout status` follows it."))
         });

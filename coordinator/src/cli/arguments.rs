@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use muster_shared::names::{Endpoint, Hostname, Name};
+use muster_shared::names::{Endpoint, Name};
 use muster_shared::transport::DEFAULT_PORT;
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed or timed out; 2 wrong usage or an invalid fleet file; 3 `plan --exit-code` found changes";
@@ -91,7 +91,7 @@ pub enum Command {
     },
     /// Look at one node, or take it out of service
     #[command(subcommand)]
-    Node(NodeCommand),
+    Node(super::nodes::NodeCommand),
     /// Run a command on nodes, as root
     Exec(super::tasks::Exec),
     /// List the pools, or the machines of one
@@ -124,14 +124,14 @@ pub enum Command {
     },
     /// Watch or steer the rollout of the latest revision
     #[command(subcommand)]
-    Rollout(RolloutCommand),
+    Rollout(super::rollouts::RolloutCommand),
     /// Let no wave begin, and no machine be claimed or released, until `thaw`
     Freeze,
     /// End a freeze
     Thaw,
     /// Make, list or revoke the tokens that machines join with
     #[command(subcommand)]
-    JoinToken(TokenCommand),
+    JoinToken(super::join_tokens::JoinTokenCommand),
     /// Make, list or revoke the tokens that open the HTTP API
     #[command(subcommand)]
     ApiToken(super::api_tokens::ApiTokenCommand),
@@ -149,13 +149,13 @@ pub enum Command {
     #[command(subcommand)]
     Exports(super::exports::ExportsCommand),
     /// Show a file as a node would get it from a fleet file, with secrets masked
-    Render(super::exports::Render),
+    Render(super::render::Render),
     /// Set, list or remove secrets
     #[command(subcommand)]
     Secret(super::secrets::SecretCommand),
     /// Register or list agent binaries
     #[command(subcommand)]
-    Release(ReleaseCommand),
+    Release(super::releases::ReleaseCommand),
     /// Write the whole fleet, with its keys and secrets, to one file
     Backup {
         /// Where to write it; "-" is standard output
@@ -206,101 +206,6 @@ pub enum Patience {
     All,
     /// Do not wait
     None,
-}
-
-#[derive(Subcommand)]
-pub enum NodeCommand {
-    /// Show all that is known of a node, with diffs if it only reports
-    Show {
-        /// The node's name
-        name: String,
-    },
-    /// Show the end of its journal
-    Logs(super::tasks::Logs),
-    /// Let in a node whose token requires approval
-    Approve {
-        /// The node's name
-        name: String,
-    },
-    /// Move its VIPs away, take it out of all backends, and wait for its connections to end
-    Drain(super::upkeep::OneNode),
-    /// End a drain
-    Undrain(super::upkeep::OneNode),
-    /// Drain it, reboot it, and wait for a new boot ID and for health
-    Reboot(super::upkeep::Reboot),
-    /// Bring up another machine in its pool, then drain this one and let it go
-    Replace(super::upkeep::Replace),
-    /// Shut a node out at once; it puts back what was there before Muster
-    Remove {
-        /// The node's name
-        name: String,
-        /// Leave its files, hostname and keepalived as they are
-        #[arg(long)]
-        keep_files: bool,
-        /// Allow its machine to be deleted, if it is a cloud's; such a node is drained first
-        #[arg(long)]
-        allow_destroy: bool,
-    },
-    /// Stop trying to clean the machine of a node that has left, because it is gone for good
-    Forget {
-        /// The machine's address, or the name that its node had
-        machine: String,
-    },
-}
-
-#[derive(Subcommand)]
-pub enum RolloutCommand {
-    /// Show where it stands, and what it waits for
-    Status,
-    /// Begin no further wave
-    Pause,
-    /// Let a paused rollout go on, or try a halted or aborted one again
-    Resume,
-    /// Stop it, and take the nodes that it has reached back
-    Abort,
-}
-
-#[derive(Subcommand)]
-pub enum TokenCommand {
-    /// Print a new token
-    Create {
-        /// The pool to join, which must have no provider unless a node is replaced
-        #[arg(long)]
-        pool: Name,
-        /// How long it is valid
-        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
-        ttl: Duration,
-        /// How many machines can join with it
-        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-        uses: u32,
-        /// Give the node this hostname
-        #[arg(long)]
-        name: Option<Hostname>,
-        /// The node gets nothing before `muster node approve`
-        #[arg(long)]
-        approve: bool,
-        /// For a reinstalled machine: it becomes the node NAME, whose old key is then shut out
-        #[arg(long, requires = "name", conflicts_with = "approve")]
-        replace: bool,
-    },
-    /// List the tokens that can still be used
-    List,
-    /// Make a token useless; nodes that have joined with it stay
-    Revoke {
-        /// Its ID in `muster join-token list`
-        id: String,
-    },
-}
-
-#[derive(Subcommand)]
-pub enum ReleaseCommand {
-    /// Register an agent binary; its commit and architecture are read from it
-    Add {
-        /// A build of muster-agent
-        binary: PathBuf,
-    },
-    /// List the agent binaries that the coordinator has
-    List,
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, String> {

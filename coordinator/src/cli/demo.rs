@@ -65,8 +65,9 @@ impl Demo {
         fs::write(&fleet, FLEET)?;
         fs::write(self.directory.join("motd.j2"), MOTD)?;
 
-        say("1. A coordinator starts on an empty directory.\n\n$ muster serve --listen 127.0.0.1:0 &");
-        self.start("coordinator", self.command(&self.muster, &["serve", "--listen", "127.0.0.1:0"]))?;
+        let serve = ["serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
+        say(format!("1. A coordinator starts on an empty directory.\n\n$ muster {} &", serve.join(" ")));
+        self.start("coordinator", self.command(&self.muster, &serve))?;
         let answers =
             async || async { Client::local(Some(&state))?.get::<StatusView>(&["status"]).await }.await.is_ok();
         until("the coordinator", answers).await?;
@@ -77,14 +78,12 @@ impl Demo {
 
         say("\n3. Three agents join with a token. Each is confined to a directory, which stands in for its machine.\n");
         say("$ export MUSTER_JOIN=$(muster join-token create --pool web --uses 3)");
-        let created =
-            self.command(&self.muster, &["join-token", "create", "--pool", "web", "--uses", "3"]).output().await?;
-        ensure!(created.status.success(), "{}", String::from_utf8_lossy(&created.stderr));
+        let token = self.output_of(&["join-token", "create", "--pool", "web", "--uses", "3"]).await?;
         for (count, machine) in (1..).zip(MACHINES) {
             say(format!("$ muster-agent run --root {machine} &"));
             fs::create_dir(self.directory.join(machine))?;
             let mut agent = self.command(&self.agent, &["run", "--root", machine]);
-            agent.env("MUSTER_JOIN", String::from_utf8_lossy(&created.stdout).trim());
+            agent.env("MUSTER_JOIN", &token);
             self.start(machine, agent)?;
             let converged = |nodes: Vec<NodeView>| nodes.iter().filter(|node| node.converged).count() == count;
             until("the agents to converge", async || client.get(&["nodes"]).await.is_ok_and(converged)).await?;
@@ -114,13 +113,18 @@ impl Demo {
 
     async fn invite(&self) -> Result<()> {
         if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
-            say("\nTo keep playing with this fleet, run `muster demo` on a terminal: there it stays up.");
+            say(
+                "\nTo keep playing with this fleet, run `muster demo` on a terminal: there it stays up, with its dashboard.",
+            );
             return Ok(());
         }
         let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
         let programs = quoted(self.muster.parent().unwrap_or(Path::new(".")));
+        let dashboard = self.dashboard().await?;
         say(format!(
-            "\nThe fleet stays up until you press Ctrl-C. To keep playing with it, in another terminal:\n
+            "\nThe fleet stays up until you press Ctrl-C. Watch it in a browser on this machine:\n
+  {dashboard}\n
+To keep playing with it, in another terminal:\n
   cd {}
   export MUSTER_STATE_DIR=$PWD/state PATH={programs}:$PATH
   muster status
@@ -132,6 +136,22 @@ impl Demo {
             quoted(&self.directory)
         ));
         std::future::pending().await
+    }
+
+    /// A link that signs in. It is only printed: a browser's command line would show the token to other users.
+    async fn dashboard(&self) -> Result<String> {
+        // The system chose the port, and only the log tells which.
+        let log = fs::read_to_string(self.directory.join("coordinator.log"))?;
+        let url = log.split_whitespace().find(|word| word.starts_with("http://127.0.0.1:"));
+        let url = url.context("the coordinator's log does not name its HTTP port")?;
+        let token = self.output_of(&["api-token", "create", "dashboard", "--role", "read"]).await?;
+        Ok(format!("{url}/#token={token}"))
+    }
+
+    async fn output_of(&self, arguments: &[&str]) -> Result<String> {
+        let output = self.command(&self.muster, arguments).output().await?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
     fn command(&self, program: &Path, arguments: &[&str]) -> Command {

@@ -1,22 +1,18 @@
-//! `muster exports` and `muster render`.
+//! `muster exports`.
 
-use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use muster_shared::blob::Hash;
-use muster_shared::names::{Name, NodePath};
+use muster_shared::names::Name;
 use muster_shared::text;
 use tokio::time::Instant;
 
 use super::client::{Client, Unreachable};
-use super::output::{self, remark, say, show};
-use super::{apply, stdout};
+use super::output::{self, say, show};
+use super::stdout;
 use crate::api::exports::{ExportList, ExportView};
-use crate::api::plans::RenderRequest;
-use crate::engine::Shown;
 
 /// A change that follows another this closely is part of a burst, which is shown when it pauses for as long.
 /// In a burst, an agent sends its set once a second.
@@ -46,16 +42,6 @@ pub struct Filter {
     /// Only those of this name
     #[arg(long)]
     name: Vec<String>,
-}
-
-#[derive(Args)]
-pub struct Render {
-    /// The fleet file
-    fleet: PathBuf,
-    /// The node's name
-    node: String,
-    /// The file's path on the node
-    path: NodePath,
 }
 
 pub async fn run(client: &Client, command: ExportsCommand, json: bool) -> Result<()> {
@@ -119,18 +105,6 @@ fn table(records: &[ExportView]) {
         .iter()
         .map(|record| [record.node.to_string(), cell(&record.kind), cell(&record.name), cell(&record.value)]);
     output::table("", ["NODE", "KIND", "NAME", "VALUE"], rows);
-}
-
-pub async fn render(state_dir: Option<&Path>, Render { fleet, node, path }: Render, json: bool) -> Result<()> {
-    let (bundle, client) = (apply::load(&fleet)?, Client::new(state_dir)?);
-    let request = RenderRequest { fleet: client.upload(bundle).await?, node, path };
-    show(json, &client.post(&["render"], &request).await?, |shown: &Shown| {
-        shown.warnings.iter().for_each(|warning| remark(format!("warning: {warning}")));
-        match io::stdout().is_terminal() {
-            true => say(shown.content.strip_suffix('\n').unwrap_or(&shown.content)),
-            false => stdout::write(shown.content.as_bytes()),
-        }
-    })
 }
 
 #[cfg(test)]

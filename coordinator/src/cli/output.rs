@@ -88,6 +88,11 @@ pub fn table<const N: usize>(indent: &str, headers: [&str; N], rows: impl IntoIt
     }
 }
 
+/// A name and its value on each line. One with no value is left out.
+pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) {
+    table("", ["", ""], fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])));
+}
+
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }

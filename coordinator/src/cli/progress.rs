@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::arguments::{Manner, Patience};
 use super::client::{Client, Unreachable};
+use super::nodes::trouble;
 use super::output::{counted, is_screen, remark, say, table};
-use super::tables::trouble;
 use crate::api::views::{NodeView, Progress};
 use crate::plan::standing::Stage;
 use crate::world::RolloutState;

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use muster_shared::names::{Name, NodeId};
 use reqwest::Method;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::client::{Client, Unreachable};
@@ -118,9 +119,11 @@ pub async fn drain(client: &Client, node: OneNode, json: bool) -> Result<()> {
 
 pub async fn undrain(client: &Client, node: OneNode, json: bool) -> Result<()> {
     let Subject { id } = client.post(&["nodes", &node.name, "undrain"], &()).await?;
-    let view = Watch::new(client, &node.waiting).until(&id, |view| &view.draining).await?;
+    let Some(view) = Watch::new(client, &node.waiting).until(&id, |view| &view.draining).await? else {
+        bail!("{} was removed meanwhile", node.name)
+    };
     json.then(|| output::json(&view)).transpose()?;
-    remark(match view.and_then(|view| view.drained_for) {
+    remark(match view.drained_for {
         Some(cause) => format!("{} stays drained until its {cause} is over.", node.name),
         None => format!("{} is not drained.", node.name),
     });
@@ -133,9 +136,12 @@ pub async fn replace(client: &Client, Replace { node, allow_destroy, cancel }: R
         .send(client.request(Method::POST, &["nodes", &node.name, action])?.query(&[("allow_destroy", allow_destroy)]))
         .await?;
     let view = Watch::new(client, &node.waiting).until(&id, |view| &view.replacing).await?;
-    json.then(|| output::json(&view)).transpose()?;
+    view.as_ref().filter(|_| json).map(output::json).transpose()?;
     match view {
-        None => remark(format!("{} is replaced.", node.name)),
+        None => {
+            let outcome = json!({ "id": id, "name": node.name, "replaced": true });
+            output::done(json, outcome, format!("{} is replaced.", node.name))?
+        }
         Some(UpkeepView { name, replacement_failure: Some(why), .. }) => {
             bail!(
                 "{name} has no successor\ncause: {why}\nnext:  it stays in service; mend the cause and apply, or call it off with --cancel"
@@ -152,7 +158,7 @@ pub async fn reboot(client: &Client, Reboot { name, pool, cancel, waiting }: Reb
     let request = client.request(Method::POST, &[if cancel { "cancel-reboot" } else { "reboot" }])?;
     let nodes: Vec<Subject> = client.send(request.json(&RebootRequest { node: name, pool })).await?;
     if cancel {
-        return output::done(json, serde_json::json!([]), "No further reboot will begin.");
+        return output::done(json, json!({ "nodes": nodes, "cancelled": true }), "No further reboot will begin.");
     }
     let (mut watch, mut views) = (Watch::new(client, &waiting), Vec::new());
     for Subject { id } in &nodes {

@@ -86,6 +86,43 @@ fn a_pasted_token_joins_by_option_by_variable_and_by_file() {
 }
 
 #[test]
+fn a_ca_file_a_token_and_a_saved_plan_work_after_an_editor_has_saved_them() {
+    let mut coordinator = Coordinator::new(&Build::current());
+    coordinator.serve_http("0.0.0.0");
+    let (token, ca) = (coordinator.api_token("ci", "admin"), coordinator.run(&["ca", "certificate"]).ok());
+    let marked = |text: &str| format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")).into_bytes();
+    let ways: [&dyn Fn(&str) -> Vec<u8>; 2] = [&marked, &as_windows_saves];
+    for (revision, saved) in (1..).zip(ways) {
+        coordinator.write("fleet.toml", format!("name = 'prod'\nvars.site = 'Zürich {revision}'"));
+        coordinator.run(&["plan", "--out", "fleet.plan"]).ok();
+        let plan = fs::read_to_string(coordinator.fleet_dir().join("fleet.plan")).unwrap();
+        coordinator.write("fleet.plan", saved(&plan));
+        coordinator.write("ca.pem", saved(&ca));
+        let mut apply =
+            coordinator.remote(&format!("\u{feff}{token}\r"), &["apply", "--plan", "fleet.plan", "--yes", "--json"]);
+        assert_eq!(run(apply.env("MUSTER_CA_FILE", "ca.pem")).json()["revision"], revision);
+    }
+}
+
+#[test]
+fn no_warning_or_error_shows_a_secret_that_the_fleet_file_spells_out() {
+    let check = |tables: &str| {
+        let mut check = Command::new(Build::current().coordinator());
+        run_with_input(check.args(["check", "/dev/stdin"]), format!("name = 'x'\npools.lb = {{}}\n{tables}"))
+    };
+    let vip = "[vips.front]\npool = 'lb'\naddress = '192.0.2.1/24'\nauth_pass = 'hush-hush-hush'";
+    for (tables, cause) in [
+        ("[webhooks.ops]\nurl = 'http://192.0.2.1/hush'", "unencrypted"),
+        ("webhooks.ops = { url = 'https://192.0.2.1/hush', lost_after = 1 }", "must be a duration"),
+        (vip, "VRRPv3 has no password"),
+        (&format!("{vip}\nvrrp_version = 2"), "only the first 8"),
+    ] {
+        let checked = check(tables);
+        assert!(!checked.says(cause).stderr.contains("hush"), "{checked}");
+    }
+}
+
+#[test]
 fn a_command_refuses_input_that_has_no_end_or_is_too_large() {
     let coordinator = Coordinator::start();
     run(Command::new("mkfifo").arg(coordinator.fleet_dir().join("pipe"))).ok();

@@ -5,8 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use muster_tests::{Build, Process, repository, run};
+use muster_tests::{Build, Http, Process, repository, run, wait_for_some};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
+
+use crate::command_line::on_terminal;
 
 const NOBODY: u32 = 65534;
 
@@ -39,6 +42,25 @@ fn the_demo_needs_no_root_and_leaves_nothing_behind() {
         assert!(tour.contains(shown), "no {shown:?} in {tour}");
     }
     assert_eq!(processes_of(home.path()), [bystander.pid()]);
+    assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
+}
+
+#[test]
+fn on_a_terminal_the_demo_stays_up_and_its_link_opens_the_dashboard() {
+    let (build, home, elsewhere) = (Build::current(), tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (mut terminal, screen) = (on_terminal("exec \"$M\" demo"), elsewhere.path().join("screen"));
+    let mut demo = Process::spawn(terminal.env("M", build.coordinator()).env("TMPDIR", home.path()), &screen);
+    let shown = wait_for_some("the invitation", || {
+        Some(String::from_utf8_lossy(&fs::read(&screen).ok()?).into_owned()).filter(|all| all.contains("muster events"))
+    });
+
+    let (url, token) = shown.split_whitespace().find_map(|word| word.split_once("/#token=")).expect(&shown);
+    assert!(Http::new(url, None).get("/").body.contains("<html"));
+    assert_eq!(Http::new(url, Some(token)).get("/v1/status").json()["nodes"]["converged"], 3);
+    assert_eq!(Http::new(url, Some(token)).get("/v1/caller").json()["role"], "read");
+
+    kill(demo.family()[1], Signal::SIGINT).unwrap();
+    assert!(demo.wait().success());
     assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
 }
 

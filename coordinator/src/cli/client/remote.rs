@@ -18,9 +18,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 const GET_THE_CA: &str = "on the coordinator's host, `muster ca certificate` prints the file for MUSTER_CA_FILE";
 
-/// CI systems set a variable that they have no value for to nothing.
+/// CI systems set a variable that they have no value for to nothing, and `$(cat FILE)` keeps a byte-order mark.
 fn variable(name: &str) -> Option<String> {
-    env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+    env::var_os(name)
+        .map(|value| value.to_string_lossy().trim_start_matches('\u{feff}').trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 pub fn server() -> Option<String> {
@@ -82,8 +84,9 @@ fn authorization() -> Result<HeaderMap> {
 }
 
 fn authorities(path: &Path) -> Result<Vec<Certificate>> {
-    let pem = crate::fleet::typed::read(path, 16 << 20).with_context(|| format!("cannot read {}", path.display()))?;
-    let all = Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
+    let pem =
+        crate::fleet::typed::read_text(path, 16 << 20).with_context(|| format!("cannot read {}", path.display()))?;
+    let all = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty());
     all.with_context(|| format!("{} holds no certificate in PEM form\nnext:  {GET_THE_CA}", path.display()))
 }
 

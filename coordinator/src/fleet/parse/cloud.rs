@@ -16,6 +16,7 @@ use super::sources::Sources;
 use crate::fleet::cloud::{Account, Cloud, CloudPool, Shape};
 use crate::fleet::limits::MAX_MACHINES;
 use crate::outbound;
+use crate::world::MAX_SECRET;
 use credentials::credentials;
 
 /// The keys of a pool that not every cloud has.
@@ -110,15 +111,7 @@ fn public_key(item: &Item<'_>, sources: &mut Sources) -> Option<String> {
         |text: &str| !text.contains('\n') && text.split_whitespace().nth(1).is_some_and(|key| key.starts_with("AAAA"));
     let text = match item.text()? {
         text if is_key(text) => text.to_owned(),
-        _ => {
-            // A public key is no secret, so nothing is kept.
-            let mut read = None;
-            sources.secret_from(item, |text| {
-                read = Some(text.trim().to_owned());
-                None
-            });
-            read?
-        }
+        _ => sources.text(item, MAX_SECRET as u64)?.trim().to_owned(),
     };
     if is_key(&text) {
         Some(text)

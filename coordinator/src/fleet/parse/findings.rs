@@ -1,5 +1,6 @@
 //! What is wrong with a fleet file, shown with the line, the offending text and the likely fix.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::ops::Range;
@@ -18,6 +19,7 @@ pub struct Findings {
     errors: RefCell<List>,
     warnings: RefCell<List>,
     suggestions: Cell<usize>,
+    secrets: RefCell<Vec<Range<usize>>>,
 }
 
 #[derive(Default)]
@@ -63,8 +65,25 @@ impl Findings {
         self.warnings.borrow_mut().add(span, message, help);
     }
 
+    /// No finding shows what stands here, since warnings end up in the logs of pipelines.
+    pub fn conceal(&self, span: Range<usize>) {
+        self.secrets.borrow_mut().push(span);
+    }
+
+    /// Each byte keeps its place, and each line its number.
+    fn concealed<'s>(&self, source: &'s str) -> Cow<'s, str> {
+        let mut shown = Cow::Borrowed(source);
+        for span in self.secrets.borrow().iter() {
+            let Some(secret) = source.get(span.clone()) else { continue };
+            let stars: String = secret.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
+            shown.to_mut().replace_range(span.clone(), &stars);
+        }
+        shown
+    }
+
     /// The text of the errors, and that of the warnings. Either may be empty.
     pub fn render(&self, path: &str, source: &str) -> (String, String) {
+        let source = &*self.concealed(source);
         let errors = self.errors.borrow_mut().render(&Level::ERROR, path, source);
         (errors, self.warnings.borrow_mut().render(&Level::WARNING, path, source))
     }

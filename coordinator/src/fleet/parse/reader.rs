@@ -54,6 +54,11 @@ impl<'a> Item<'a> {
         self.findings.warning(self.span.clone(), message, help);
     }
 
+    /// For a secret that the file spells out.
+    pub fn conceal(&self) {
+        self.findings.conceal(self.span.clone());
+    }
+
     pub fn closest<'k>(&self, typed: &str, known: impl Iterator<Item = &'k str>) -> Option<String> {
         self.findings.closest(typed, known)
     }

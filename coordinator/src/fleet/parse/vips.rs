@@ -200,6 +200,9 @@ fn interval(item: &Item<'_>, version: u8) -> Option<Duration> {
 }
 
 fn password(item: &Item<'_>, version: u8, sources: &mut Sources) -> Option<Password> {
+    if !item.raw().is_table() {
+        item.conceal();
+    }
     if version != 2 {
         return item.fail("VRRPv3 has no password", "add vrrp_version = 2, or leave the password out");
     }

@@ -19,10 +19,7 @@ pub fn webhooks(root: &Table<'_>, sources: &mut Sources) -> BTreeMap<Name, Webho
     if let Some(item) = items.get(MAX_WEBHOOKS) {
         item.reject(format!("a fleet can have {MAX_WEBHOOKS} webhooks at most"), "");
     }
-    let named = |item: &Item<'_>| {
-        let name = item.key().parse().map_or_else(|error| item.fail(error, ""), Some);
-        name.zip(webhook(&item.table()?, sources))
-    };
+    let named = |item: &Item<'_>| item.name().zip(webhook(&item.table()?, sources));
     items.iter().take(MAX_WEBHOOKS).filter_map(named).collect()
 }
 
@@ -46,7 +43,7 @@ fn webhook(table: &Table<'_>, sources: &mut Sources) -> Option<Webhook> {
 }
 
 fn checked<T>(item: &Item<'_>, text: &str, parse: fn(&str) -> Result<T, &'static str>) -> Option<String> {
-    parse(text).map_or_else(|why| item.fail(why, ""), |_| Some(text.trim().to_owned()))
+    item.accept(parse(text)).map(|_| text.trim().to_owned())
 }
 
 fn url(item: &Item<'_>, sources: &mut Sources) -> Option<SecretRef> {
@@ -59,6 +56,7 @@ fn url(item: &Item<'_>, sources: &mut Sources) -> Option<SecretRef> {
     let Some(spelt_out) = item.raw().as_str().filter(|text| text.contains("://")) else {
         return sources.secret_from(item, extract);
     };
+    item.conceal();
     let url = extract(spelt_out)?;
     let hash = Hash::of(url.as_bytes());
     sources.secrets.insert(hash, url);
@@ -83,7 +81,8 @@ mod tests {
         let spelt_out = read("url = ' https://127.0.0.1/hush '").unwrap();
         assert_eq!(spelt_out.fleet, read("url = 'url'").unwrap().fleet);
         assert!(!serde_json::to_string(&spelt_out.fleet).unwrap().contains("hush"));
-        assert!(read("url = 'http://10.0.0.1/x'").unwrap().warnings.contains("unencrypted"));
+        let warnings = read("url = 'http://10.0.0.1/hush/ü'").unwrap().warnings;
+        assert!(warnings.contains("unencrypted") && warnings.contains("url = ****") && !warnings.contains("hush"));
         assert_eq!(read("url = 'http://[::1]:80/x'").unwrap().warnings, "");
         for (keys, cause) in [
             ("", "`url` is missing"),

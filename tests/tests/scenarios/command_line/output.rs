@@ -88,7 +88,7 @@ fn with_json_standard_output_is_json_and_the_exit_status_tells_the_kind_of_failu
     let token = run(&mut with_json("join-token create --pool edge")).json();
     let acting = format!(
         "api-token create ci --role read; api-token revoke ci; freeze; thaw; secret remove spare; join-token revoke {}; node drain edge-1; \
-         node undrain edge-1; node reboot edge-1 --cancel; backup saved; ca rotate; rollback 1 --yes",
+         node undrain edge-1; node reboot edge-1 --cancel; backup saved; init new.toml; ca rotate; rollback 1 --yes",
         token["id"].as_str().unwrap()
     );
     for line in SHOWING.split(';').chain(acting.split(';')) {
@@ -118,4 +118,22 @@ fn with_json_standard_output_is_json_and_the_exit_status_tells_the_kind_of_failu
         let failed = run(&mut with_json(line));
         assert!(failed.fails(code).stdout.is_empty() && !failed.stderr.is_empty(), "{failed}");
     }
+}
+
+#[test]
+fn a_saved_plan_replaces_nothing_but_an_ordinary_file_that_is_not_the_fleet() {
+    let coordinator = Coordinator::start();
+    let fleet = coordinator.write("fleet.toml", FLEET);
+    let link = coordinator.fleet_dir().join("link");
+    std::os::unix::fs::symlink("elsewhere", &link).unwrap();
+    for (out, cause) in [("./fleet.toml", "it is the fleet file"), ("link", "not a regular"), ("-", "not a regular")] {
+        coordinator.run(&["plan", "--out", out]).fails(2).says(cause);
+    }
+    assert!(link.is_symlink() && std::fs::read_to_string(fleet).unwrap() == FLEET);
+
+    coordinator.write("old.plan", "from last week");
+    coordinator.run(&["plan", "--out", "old.plan"]).ok();
+    let applied = coordinator.run(&["apply", "--plan", "old.plan", "--yes", "--wait", "none", "--json"]).json();
+    assert_eq!(applied.as_object().unwrap().len(), 4, "{applied}");
+    assert!(applied["revision"] == 1 && applied["progress"].is_null() && applied["error"].is_null(), "{applied}");
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use muster_tests::{Build, run, run_with_input};
+use muster_tests::{Build, repository, run, run_with_input};
 
 use super::on_terminal;
 
@@ -77,5 +77,29 @@ fn each_command_has_a_page_that_man_shows_without_a_warning() {
         let shown = run(man.args(["--warnings", page]).env("MANPATH", directory.path()).env("MANWIDTH", "200"));
         says.iter().for_each(|text| _ = shown.says(text));
         assert_eq!((shown.code, shown.stderr.as_str()), (Some(0), ""), "{page}");
+    }
+}
+
+#[test]
+fn the_manual_lists_every_command() {
+    let manual = fs::read_to_string(repository().join("docs/commands.md")).unwrap();
+    let first_cells = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
+    let entries = Vec::from_iter(first_cells.flat_map(|cell| cell.split('`')).map(|entry| entry.replace("\\|", " ")));
+    let commands = |help: String| -> Vec<String> {
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        listed
+            .filter_map(|line| line.split_whitespace().next())
+            .filter(|word| *word != "help")
+            .map(Into::into)
+            .collect()
+    };
+    let all = commands(muster(&["--help"]));
+    assert!(all.contains(&"apply".to_owned()), "{all:?}");
+    for command in all {
+        let own = entries.iter().filter(|entry| entry.split(' ').next() == Some(command.as_str()));
+        let words = Vec::from_iter(own.flat_map(|entry| entry.split(' ')));
+        for word in commands(muster(&[&command, "--help"])).iter().chain([&command]) {
+            assert!(words.contains(&word.as_str()), "docs/commands.md lacks `{word}` of `muster {command}`");
+        }
     }
 }
