@@ -1,6 +1,10 @@
 //! The difference between two versions of a file, as `plan` and report-only agents show it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use similar::algorithms::{Capture, Compact, Replace, myers};
+use similar::udiff::UnifiedHunkHeader;
+use similar::{DiffTag, DiffableStr, group_diff_ops};
 
 use crate::text;
 
@@ -8,6 +12,10 @@ use crate::text;
 pub const MAX_INPUT: u64 = 1 << 20;
 /// A diff is cut at this size.
 pub const MAX_OUTPUT: usize = 32 << 10;
+/// Unchanged lines around a change.
+const CONTEXT: usize = 3;
+/// After this the rest of a diff is still right, but no longer the shortest.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The hunks of a unified diff, or one line for content that is not text or is too large.
 ///
@@ -24,9 +32,30 @@ pub fn unified(old: &[u8], new: &[u8]) -> String {
     let (Some(old), Some(new)) = (as_text(old), as_text(new)) else {
         return format!("(binary, {} -> {})\n", text::bytes(old_size), text::bytes(new_size));
     };
-    let diff = similar::TextDiff::configure().timeout(Duration::from_millis(500)).diff_lines(old, new);
-    let hunks = diff.unified_diff().context_radius(3).to_string();
-    text::clip(&hide_vrrp_passwords(&hunks), MAX_OUTPUT)
+    text::clip(&hide_vrrp_passwords(&hunks(old, new, Instant::now() + PATIENCE)), MAX_OUTPUT)
+}
+
+/// `similar::TextDiff` gives the same, but would link each of its six algorithms into the agent several times.
+fn hunks(old: &str, new: &str, deadline: Instant) -> String {
+    let (old, new) = (old.tokenize_lines(), new.tokenize_lines());
+    let mut edits = Compact::new(Replace::new(Capture::new()), &old, &new);
+    let Ok(()) = myers::diff_deadline(&mut edits, &old, 0..old.len(), &new, 0..new.len(), Some(deadline));
+    let mut text = String::new();
+    for hunk in
+        group_diff_ops(edits.into_inner().into_inner().into_ops(), CONTEXT).iter().filter(|hunk| !hunk.is_empty())
+    {
+        text += &format!("{}\n", UnifiedHunkHeader::new(hunk));
+        for (tag, before, after) in hunk.iter().map(|edit| edit.as_tag_tuple()) {
+            let (sign, after) = if tag == DiffTag::Equal { (" ", 0..0) } else { ("-", after) };
+            for (sign, lines) in [(sign, old.get(before)), ("+", new.get(after))] {
+                for &line in lines.unwrap_or_default() {
+                    let end = if line.ends_with(['\n', '\r']) { "" } else { "\n\\ No newline at end of file\n" };
+                    text.extend([sign, line, end]);
+                }
+            }
+        }
+    }
+    text
 }
 
 /// Nobody marks a keepalived config as sensitive for the sake of one word in it.
@@ -45,4 +74,20 @@ pub fn too_large(old_size: u64, new_size: u64) -> String {
 
 fn as_text(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hunks_are_those_of_the_whole_library() {
+        let long: String = (0..40).map(|number| format!("{number}\n")).collect();
+        let edited = long.replace("\n3\n", "\nthree\n").replace("\n20\n", "\n").replace("\n37\n", "\n37\nmore\n");
+        let texts = ["", "a", "a\n", "a\nb", "b\na\n", "a\r\nb\rc\n", "a\na\nb\na\n", &long, &edited];
+        for (old, new) in texts.iter().flat_map(|old| texts.map(|new| (*old, new))) {
+            let expected = similar::TextDiff::from_lines(old, new).unified_diff().to_string();
+            assert_eq!(hunks(old, new, Instant::now() + Duration::from_secs(3600)), expected, "{old:?} to {new:?}");
+        }
+    }
 }
