@@ -1,7 +1,6 @@
 //! Where things are on a node, with or without `--root`.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -73,9 +72,6 @@ impl Layout {
         let path = self.state(name);
         // A crash may have left a draft, with the same secrets.
         let _ = fs::remove_file(path.with_added_extension("new"));
-        match fs::remove_file(&path).and_then(|()| durable::sync_parent(&path)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),
-        }
+        Ok(durable::remove(&path)?)
     }
 }

@@ -1,16 +1,17 @@
 //! The agent's own binary and systemd unit on a node. Those of a package or a coordinator are used, and never changed.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_shared::durable;
 
 use crate::cli::JOIN_VARIABLE;
-use crate::launcher::contract::OWN_BINARY;
+use crate::host::process::Process;
+use crate::launcher::{self, contract::OWN_BINARY};
 use crate::layout::Layout;
 
 pub const UNIT: &str = "muster-agent.service";
@@ -20,6 +21,7 @@ const BINARY: &str = "/usr/local/bin/muster-agent";
 const UNIT_FILE: &str = "/etc/systemd/system/muster-agent.service";
 const PACKAGED_BINARY: &str = "/usr/bin/muster-agent";
 const PACKAGED_UNIT_FILE: &str = "/usr/lib/systemd/system/muster-agent.service";
+const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// False in a chroot or a container in which an image is being built.
 pub fn has_systemd() -> bool {
@@ -61,18 +63,19 @@ pub fn place_files(layout: &Layout) -> Result<()> {
     }
     let binary = layout.locate(BINARY);
     if !(is_handed_out(&binary) && runs(&binary)) {
+        launcher::bequeath(layout, &binary)?;
         place(&binary, &fs::read(OWN_BINARY).context("cannot read this binary")?, 0o755)?;
     }
     place(&layout.locate(UNIT_FILE), UNIT_TEXT.as_bytes(), 0o644)
 }
 
 pub fn remove_unit(layout: &Layout) -> Result<()> {
-    remove(&layout.locate(UNIT_FILE))
+    Ok(durable::remove(&layout.locate(UNIT_FILE)).map(drop)?)
 }
 
 pub fn remove_binary(layout: &Layout) -> Result<()> {
     let binary = layout.locate(BINARY);
-    if is_handed_out(&binary) { Ok(()) } else { remove(&binary) }
+    if is_handed_out(&binary) { Ok(()) } else { Ok(durable::remove(&binary).map(drop)?) }
 }
 
 /// A coordinator hands out the agent that lies beside it. One that is only linked here has its own elsewhere.
@@ -80,10 +83,10 @@ fn is_handed_out(binary: &Path) -> bool {
     fs::symlink_metadata(binary.with_file_name("muster")).is_ok_and(|coordinator| coordinator.is_file())
 }
 
-/// A damaged binary must not keep a repair over SSH from bringing the node back.
+/// A binary that is damaged, or hangs, must not keep a repair over SSH from bringing the node back.
 fn runs(binary: &Path) -> bool {
-    let output = Command::new(binary).arg("--version").env_remove(JOIN_VARIABLE).stdin(Stdio::null()).output();
-    output.is_ok_and(|output| output.stdout.starts_with(b"muster-agent "))
+    let said = Process::new(&binary.to_string_lossy(), ["--version"], VERSION_TIMEOUT).run();
+    said.is_ok_and(|said| said.lines().any(|line| line.starts_with("muster-agent ")))
 }
 
 /// Replaces a file whole, which also works for a binary that is running.
@@ -98,9 +101,58 @@ fn place(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     placed.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WORKS: &str = "#!/bin/sh\necho muster-agent 0.0.1\n";
+    const DAMAGED: &str = "#!/bin/sh\nexit 1\n";
+
+    /// Another process writes the files: a child that some test is starting could keep them busy.
+    fn machine(files: &[(&str, &str)]) -> (tempfile::TempDir, Layout) {
+        let root = tempfile::tempdir().unwrap();
+        let layout = Layout::new(Some(root.path().into()));
+        for &(path, text) in files {
+            let script = r#"mkdir -p "${1%/*}" && printf %s "$2" >"$1" && chmod 755 "$1""#;
+            assert!(
+                Command::new("sh")
+                    .args(["-c", script, "sh"])
+                    .arg(layout.locate(path))
+                    .arg(text)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        }
+        (root, layout)
+    }
+
+    fn is_this_binary(path: &Path) -> bool {
+        fs::read(path).unwrap() == fs::read(OWN_BINARY).unwrap()
+    }
+
+    #[test]
+    fn a_packages_files_are_used_and_are_hidden_only_if_its_binary_does_not_run() {
+        for (binary, is_used) in [(WORKS, true), (DAMAGED, false)] {
+            let (_root, layout) = machine(&[(PACKAGED_BINARY, binary), (PACKAGED_UNIT_FILE, "unit")]);
+            place_files(&layout).unwrap();
+            assert_eq!((is_packaged(&layout), layout.locate(BINARY).exists()), (is_used, !is_used));
+
+            remove_unit(&layout).and_then(|()| remove_binary(&layout)).unwrap();
+            assert!(is_packaged(&layout) && !layout.locate(BINARY).exists());
+            assert_eq!(fs::read_to_string(layout.locate(PACKAGED_BINARY)).unwrap(), binary);
+        }
+    }
+
+    #[test]
+    fn the_agent_that_a_coordinator_hands_out_is_neither_replaced_nor_removed_unless_it_is_damaged() {
+        let (_root, layout) = machine(&[(BINARY, WORKS), ("/usr/local/bin/muster", "coordinator")]);
+        place_files(&layout).and_then(|()| remove_binary(&layout)).unwrap();
+        assert!(has_unit(&layout));
+        assert_eq!(fs::read_to_string(layout.locate(BINARY)).unwrap(), WORKS);
+
+        let (_root, layout) = machine(&[(BINARY, DAMAGED), ("/usr/local/bin/muster", "coordinator")]);
+        place_files(&layout).unwrap();
+        assert!(is_this_binary(&layout.locate(BINARY)));
     }
 }

@@ -26,6 +26,14 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     sync_parent(path)
 }
 
+/// Removes a file for good, and says whether it was there. An error names the path.
+pub fn remove(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        removed => removed.and_then(|()| sync_parent(path)).map(|()| true).map_err(|e| naming("remove", path, &e)),
+    }
+}
+
 /// Makes a directory that only its owner can enter, unless it is there.
 pub fn create_directory(path: &Path) -> io::Result<()> {
     if path.is_dir() {

@@ -1,5 +1,5 @@
-//! What a launcher and the agents that it starts agree on. A launcher is never upgraded, so none of this may change,
-//! and a field that is added must be optional.
+//! What a launcher and the agents that it starts agree on. Either may be years older than the other, so none of this
+//! may change, and a field that is added must be optional.
 //!
 //! The launcher runs `BINARY launched [--root DIR]` with a stream socket as standard input. Each side writes one JSON
 //! value a line, and ignores fields and requests that it does not know. The launcher sends a [`Standing`] first, and
@@ -19,7 +19,7 @@ pub const LAUNCHED: &str = "launched";
 pub const OWN_BINARY: &str = "/proc/self/exe";
 /// In the state directory. The agent leaves a candidate here, named by its hash, and the launcher takes it away.
 pub const INCOMING: &str = "incoming";
-/// In the state directory. A package that replaces the launcher leaves the old one here, which may be the agent too.
+/// In the state directory. Whoever replaces the launcher leaves the old one here, which may be the agent too.
 pub const PREDECESSOR: &str = "predecessor";
 /// How often an agent says [`Request::Alive`].
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -78,6 +78,8 @@ pub enum Blame {
     Binary,
     /// It ran, and was not confirmed in time: its own fault, or the network's or the coordinator's.
     BinaryOrLink,
+    /// Also a word from a later launcher, which a package may put above an earlier agent.
+    #[serde(other)]
     Machine,
 }
 
@@ -143,5 +145,30 @@ mod tests {
             assert_eq!(line(&standing), format!("{golden}\n").as_bytes());
             assert_eq!(serde_json::from_str::<Standing>(&golden).unwrap(), standing);
         }
+    }
+
+    #[test]
+    fn the_arguments_the_files_and_the_times_never_change() {
+        assert_eq!([LAUNCHED, INCOMING, PREDECESSOR], ["launched", "incoming", "predecessor"]);
+        assert_eq!([HEARTBEAT, SILENCE].map(|time| time.as_secs()), [5, 30]);
+        for (root, words) in [(None, &[][..]), (Some("/r"), &["--root", "/r"][..])] {
+            let words = Vec::from_iter(words.iter().map(OsString::from));
+            assert_eq!(arguments_for(&Layout::new(root.map(PathBuf::from))), words);
+            assert_eq!(layout_of(&words).unwrap().root(), Path::new(root.unwrap_or("/")));
+        }
+    }
+
+    #[test]
+    fn what_a_later_release_adds_is_passed_over_and_blames_no_binary() {
+        let (binary, hex) = (Hash([0xab; 32]), "ab".repeat(32));
+        let slot = format!(r#"{{"binary":"{hex}","label":"x","later":1}}"#);
+        let request = format!(r#"{{"try":{{"slot":{slot},"timeout_ms":5,"later":1}}}}"#);
+        let expected = Request::Try { slot: Slot { binary, label: "x".into() }, timeout_ms: 5 };
+        assert_eq!(serde_json::from_str::<Request>(&request).unwrap(), expected);
+        let standing = format!(
+            r#"{{"binary":"{hex}","on_trial":false,"available":[],"has_just_fallen_back":true,"later":1,
+            "fallback":{{"number":1,"slot":{slot},"blame":"later","cause":"c","later":1}}}}"#
+        );
+        assert_eq!(serde_json::from_str::<Standing>(&standing).unwrap().fallback.unwrap().blame, Blame::Machine);
     }
 }

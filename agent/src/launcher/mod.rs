@@ -24,6 +24,7 @@ use sd_notify::NotifyState;
 use self::child::Child;
 use self::contract::{Blame, Request, SILENCE, Slot, Standing};
 use self::shelf::Shelf;
+pub(crate) use self::shelf::bequeath;
 pub(crate) use self::slots::Slots;
 use self::slots::{End, STEADY};
 use crate::layout::Layout;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use muster_shared::blob::{Blob, Hash};
@@ -21,6 +21,20 @@ pub struct Shelf {
     pub own: Hash,
     /// What is on disk, or why it cannot be read. An unreadable file is never overwritten, nor any binary removed.
     stored: Result<Slots, String>,
+}
+
+/// To be called before the launcher's file is replaced. A slot may name that binary, and then has no copy of it.
+pub fn bequeath(layout: &Layout, launcher: &Path) -> Result<()> {
+    let (Ok(bytes), Ok(Some(slots))) = (fs::read(launcher), Slots::read(layout)) else { return Ok(()) };
+    let binary = Hash::of(&bytes);
+    if slots.needed().contains(&binary) && !slot_path(layout, binary).exists() {
+        durable::replace(&layout.state(PREDECESSOR), &bytes, 0o700).context("cannot keep the agent that runs")?;
+    }
+    Ok(())
+}
+
+fn slot_path(layout: &Layout, binary: Hash) -> PathBuf {
+    layout.state(DIRECTORY).join(binary.to_string())
 }
 
 impl Shelf {
@@ -59,7 +73,7 @@ impl Shelf {
     }
 
     fn path(&self, binary: Hash) -> PathBuf {
-        self.layout.state(DIRECTORY).join(binary.to_string())
+        slot_path(&self.layout, binary)
     }
 
     /// Where a binary lies, once its content has been checked.
@@ -116,5 +130,69 @@ impl Shelf {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::launcher::contract::Slot;
+
+    const OLD: &[u8] = b"the old launcher";
+
+    fn node() -> (tempfile::TempDir, Layout) {
+        let root = tempfile::tempdir().unwrap();
+        let layout = Layout::new(Some(root.path().into()));
+        layout.prepare().unwrap();
+        (root, layout)
+    }
+
+    /// The content of the slot that a launcher starts with. `None` if it is its own binary.
+    fn started(layout: &Layout) -> Option<Vec<u8>> {
+        let (shelf, mut slots) = Shelf::open(layout).unwrap();
+        slots.start().map(|binary| fs::read(shelf.find(binary).unwrap()).unwrap())
+    }
+
+    #[test]
+    fn the_launcher_that_a_package_replaced_goes_on_as_the_agent_also_if_power_fails_meanwhile() {
+        let (_root, layout) = node();
+        for _ in 0..2 {
+            fs::write(layout.state("predecessor.new"), OLD).unwrap();
+            fs::rename(layout.state("predecessor.new"), layout.state("predecessor")).unwrap();
+            assert_eq!(started(&layout).unwrap(), OLD);
+            assert!(!layout.state("predecessor").exists());
+        }
+        assert_eq!(started(&layout).unwrap(), OLD);
+        assert!(layout.state(format!("slots/{}", Hash::of(OLD))).exists());
+    }
+
+    #[test]
+    fn a_predecessor_waits_while_the_record_cannot_be_read() {
+        let (_root, layout) = node();
+        fs::write(layout.state(PREDECESSOR), OLD).unwrap();
+        fs::write(layout.state(Slots::FILE), "{").unwrap();
+        assert_eq!(started(&layout), None);
+        fs::remove_file(layout.state(Slots::FILE)).unwrap();
+        assert_eq!(started(&layout).unwrap(), OLD);
+    }
+
+    #[test]
+    fn a_node_that_was_rolled_back_to_its_launcher_stays_there_when_another_is_installed() {
+        let (root, layout) = node();
+        let launcher = root.path().join("launcher");
+        fs::write(&launcher, OLD).unwrap();
+        bequeath(&layout, &launcher).unwrap();
+        assert_eq!(started(&layout), None, "with no slot, the installed binary runs");
+
+        let mut slots = Slots::default();
+        for binary in [Hash::of(b"the release that was taken back"), Hash::of(OLD)] {
+            slots.begin_trial(Slot { binary, label: String::new() }, Duration::ZERO);
+            slots.keep();
+        }
+        slots.write(&layout).unwrap();
+        bequeath(&layout, &launcher).unwrap();
+        assert_eq!(started(&layout).unwrap(), OLD);
     }
 }

@@ -160,12 +160,7 @@ impl Ledger {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        let path = self.path(key);
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.and_then(|()| durable::sync_parent(&path)),
-        }
-        .with_context(|| format!("cannot remove {}", path.display()))?;
+        durable::remove(&self.path(key))?;
         let mut contents = lock(&self.contents);
         contents.entries.remove(key);
         contents.foreign.remove(key);
