@@ -64,7 +64,8 @@ impl Survey {
         if self.layout.locate(KEEPALIVED_PID).exists() {
             vips.extend(Config::on_disk(&self.layout).addresses());
         }
-        let facts = facts::facts(&self.layout, &vips);
+        let last = self.reports.borrow().facts.clone();
+        let facts = facts::refreshed(last, &self.layout, &vips);
         self.reports.send_if_modified(|reports| std::mem::replace(&mut reports.facts, facts) != reports.facts);
     }
 

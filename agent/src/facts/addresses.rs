@@ -9,7 +9,8 @@ use nix::sys::socket::{SockProtocol, SockaddrStorage};
 
 use crate::host::events::Netlink;
 
-pub(crate) fn all_addresses() -> Vec<(Address, InterfaceFlags)> {
+/// `None` if the kernel cannot be asked.
+pub(crate) fn all_addresses() -> Option<Vec<(Address, InterfaceFlags)>> {
     let ip = |address: SockaddrStorage| {
         let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
         v4.or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
@@ -23,10 +24,10 @@ pub(crate) fn all_addresses() -> Vec<(Address, InterfaceFlags)> {
         let interface = found.interface_name.split(':').next()?.to_owned();
         Some((Address { interface, ip: ip(found.address?)?, prefix: prefix as u8 }, found.flags))
     };
-    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(convert).collect()
+    Some(nix::ifaddrs::getifaddrs().ok()?.filter_map(convert).collect())
 }
 
-pub(super) fn own_addresses(vips: &[IpAddr], if_inet6: &str) -> Vec<Address> {
+pub(super) fn own_addresses(vips: &[IpAddr], if_inet6: &str) -> Option<Vec<Address>> {
     let passing = passing_addresses(if_inet6);
     let counts = |(address, flags): &(Address, InterfaceFlags)| {
         let is_link_local = match address.ip {
@@ -37,9 +38,9 @@ pub(super) fn own_addresses(vips: &[IpAddr], if_inet6: &str) -> Vec<Address> {
         let moves = vips.contains(&address.ip) || passing.contains(&address.ip);
         flags.contains(InterfaceFlags::IFF_UP) && !is_local && !moves
     };
-    let mut addresses: Vec<_> = all_addresses().into_iter().filter(counts).map(|(address, _)| address).collect();
+    let mut addresses: Vec<_> = all_addresses()?.into_iter().filter(counts).map(|(address, _)| address).collect();
     addresses.sort();
-    addresses
+    Some(addresses)
 }
 
 /// The IPv6 addresses that are temporary, or that turned out to be somebody else's.

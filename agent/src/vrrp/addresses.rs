@@ -24,7 +24,7 @@ pub struct Misplaced {
 }
 
 pub fn held() -> BTreeSet<IpAddr> {
-    all_addresses().into_iter().map(|(address, _)| address.ip).collect()
+    all_addresses().into_iter().flatten().map(|(address, _)| address.ip).collect()
 }
 
 pub fn misplaced(instances: &[Instance], held: &BTreeSet<IpAddr>) -> Vec<Misplaced> {
@@ -65,7 +65,7 @@ impl Misplaced {
         }
         // Whoever put it there may have chosen another interface or prefix.
         let is_it = |found: IpAddr| self.address.split('/').next().and_then(|ip| ip.parse().ok()) == Some(found);
-        let (found, _) = all_addresses().into_iter().find(|(found, _)| is_it(found.ip))?;
+        let (found, _) = all_addresses()?.into_iter().find(|(found, _)| is_it(found.ip))?;
         Some(ip("delete", &format!("{}/{}", found.ip, found.prefix), &found.interface))
     }
 }
