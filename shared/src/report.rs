@@ -15,6 +15,11 @@ pub const MAX_MESSAGE: usize = 2000;
 /// Agents leave out further diffs once a status holds this many bytes of them.
 pub const MAX_DIFFS: usize = 256 << 10;
 
+/// Once a status holds this many bytes of messages, agents cut further ones to [`BRIEF_MESSAGE`], or thousands of files
+/// that fail together would not fit into a frame.
+pub const MAX_MESSAGES: usize = 1 << 20;
+pub const BRIEF_MESSAGE: usize = 120;
+
 /// Cuts text to [`MAX_MESSAGE`], the ellipsis included.
 pub fn message(text: &str) -> String {
     text::clip(text, MAX_MESSAGE - '…'.len_utf8())

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_shared::desired::ResourceKey;
-use muster_shared::report::{MAX_DIFFS, MAX_MESSAGE, ResourceState, ResourceStatus};
+use muster_shared::report::{BRIEF_MESSAGE, MAX_DIFFS, MAX_MESSAGE, MAX_MESSAGES, ResourceState, ResourceStatus};
 use muster_shared::text;
 
 use super::group::Group;
@@ -285,11 +285,15 @@ impl Schedule {
         let mut all = Vec::new();
         self.slots.iter().for_each(|slot| slot.report(&mut all));
         all.sort_by(|one, other| one.key.cmp(&other.key));
-        let mut diff_bytes = 0;
+        let (mut diff_bytes, mut message_bytes) = (0, 0);
         for status in &mut all {
             status.repairs = self.repairs.get(&status.key).copied().unwrap_or(0);
             diff_bytes += status.diff.as_ref().map_or(0, String::len);
             status.diff.take_if(|_| diff_bytes > MAX_DIFFS);
+            message_bytes += status.message.as_ref().map_or(0, String::len);
+            if let Some(message) = status.message.as_mut().filter(|_| message_bytes > MAX_MESSAGES) {
+                *message = text::clip(message, BRIEF_MESSAGE);
+            }
         }
         all
     }

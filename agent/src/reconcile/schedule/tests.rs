@@ -171,3 +171,21 @@ fn a_failed_file_holds_up_only_its_own_service() {
     assert_eq!(story.end("file", ResourceState::Failed).after(0), "service");
     assert_eq!(story.says("app").1, "it waits for file, which failed: why");
 }
+
+#[test]
+fn the_most_files_that_a_node_can_have_fail_together_and_their_status_still_fits_a_frame() {
+    use muster_shared::report::Status;
+    use muster_shared::wire::{MAX_RESOURCES, Message};
+
+    let (now, mut schedule, why) = (Instant::now(), Schedule::default(), "x".repeat(1500));
+    let members = (0..MAX_RESOURCES).map(|number| (format!("file:/{number:0100}"), Goal::Gone)).collect();
+    schedule.regroup(vec![(Arc::new(Group { members, ..group("", Stage::TriggeringFile) }), true)], false, now);
+    let group = schedule.start(now).0.remove(0).group;
+    let statuses = group.keys().map(|key| ResourceStatus::new(key, ResourceState::Reverted, Some(why.clone())));
+    schedule.finish(&group, Report { statuses: statuses.collect(), ..Report::default() }, now);
+
+    let resources = schedule.statuses();
+    assert_eq!((resources.len(), resources[0].message.as_ref()), (MAX_RESOURCES, Some(&why)));
+    assert!(resources.iter().all(|status| status.message.is_some()));
+    assert_eq!(Message::Status(Status { resources, ..Status::default() }).encode().err().map(|e| e.to_string()), None);
+}
