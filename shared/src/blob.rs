@@ -166,4 +166,14 @@ mod tests {
         assert!(unpack(&pack(&[7; CHUNK + 1]).unwrap()).is_err());
         assert_eq!(pack(&noise(1000)), None);
     }
+
+    #[test]
+    fn a_packed_chunk_is_a_zstd_frame_and_a_delta_is_one_that_refers_to_its_base() {
+        // The magic, a size of 5, and a last block that repeats one byte.
+        assert_eq!(unpack(b"\x28\xb5\x2f\xfd\x20\x05\x2b\0\0x").unwrap(), b"xxxxx");
+        const DELTA: &[u8] =
+            b"\x28\xb5\x2f\xfd\x20\x28\x6d\x00\x00\x38\x54\x6f\x64\x61\x79\x3a\x20\x01\x00\x6b\x54\x46";
+        let (base, target) = (b"The way to upgrade never changes.", b"Today: The way to upgrade never changes.");
+        assert_eq!(apply_delta(base, DELTA, Blob::of(target)).unwrap(), target);
+    }
 }

@@ -131,4 +131,15 @@ mod tests {
         assert!(!key.public().is_proved_by(&[2; 32], &proof));
         assert!(!other.public().is_proved_by(&[1; 32], &proof));
     }
+
+    #[test]
+    fn a_proof_and_a_fingerprint_keep_their_bytes() {
+        let pkcs8 = [&b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20"[..], &[7; 32]].concat();
+        assert_eq!(
+            crate::text::hex(&NodeKey::from_pkcs8(pkcs8).unwrap().prove(&[1; 32])),
+            "ce00f41ba415572b44e58b44bf803c05483c689300f36353b7079c827da75a58\
+             7bd2715d879ffbb8b5ce0d6c278ff874bb2fe161ee9ff3354dca7c7e4efe8b09"
+        );
+        assert_eq!(fingerprint(b"").to_string(), "af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262");
+    }
 }

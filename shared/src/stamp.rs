@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::names::{Arch, Commit};
 
 /// A stamp is this, then four lines (program, commit, version, architecture), then zeros up to [`LENGTH`].
+/// An agent checks it in each later release, which may therefore add lines, and change nothing else.
 const MAGIC: &[u8] = b"\0muster-stamp-1\0";
 pub const LENGTH: usize = 256;
 pub const AGENT: &str = "muster-agent";
@@ -87,7 +88,7 @@ impl Stamp {
 
     fn decode(body: &[u8]) -> Option<Self> {
         let text = str::from_utf8(body).ok()?.trim_end_matches('\0').strip_suffix('\n')?;
-        let [program, commit, version, arch] = text.split('\n').collect::<Vec<_>>().try_into().ok()?;
+        let [program, commit, version, arch, ..] = text.split('\n').collect::<Vec<_>>()[..] else { return None };
         let plain = |word: &str| word.bytes().all(|b| b.is_ascii_graphic()).then(|| word.to_owned());
         Some(Self {
             program: plain(program)?,
@@ -136,5 +137,15 @@ mod tests {
         assert!(matches!(Stamp::of_agent(&whole[..whole.len() - 1]), Err(BadBinary::Truncated { .. })));
         assert_eq!(Stamp::of_agent(b"#!/bin/sh\n"), Err(BadBinary::NotElf));
         assert_eq!(Stamp::of_agent(&binary("muster")), Err(BadBinary::NotTheAgent("muster".into())));
+    }
+
+    #[test]
+    fn a_stamp_keeps_its_bytes_and_a_later_one_may_have_more_lines() {
+        const GOLDEN: &[u8] = b"\0muster-stamp-1\0muster-agent\n3f2c1ab\n0.1.0\naarch64\n";
+        let padded = |more: &[u8]| [GOLDEN, more, &[0; 256]].concat()[..256].to_vec();
+        assert_eq!(encode([AGENT, "3f2c1ab", "0.1.0", "aarch64"]).to_vec(), padded(b""));
+        for more in [&b""[..], b"a later line\n"] {
+            assert_eq!(Stamp::find(&padded(more)).unwrap().0, Stamp::of_agent(&binary(AGENT)).unwrap());
+        }
     }
 }

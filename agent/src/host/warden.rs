@@ -35,3 +35,28 @@ impl Drop for Warden {
 pub fn kill_group(leader: u32) {
     let _ = killpg(Pid::from_raw(leader.cast_signed()), Signal::SIGKILL);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Read};
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn a_command_and_its_children_end_when_the_agent_does() {
+        let mut command =
+            Process::new("sh", ["-c", "(sleep 60; echo child) & echo begun; wait; echo leader"], Duration::MAX)
+                .into_command();
+        let mut leader = command.stdout(Stdio::piped()).spawn().unwrap();
+        let (mut output, mut said) = (BufReader::new(leader.stdout.take().unwrap()), String::new());
+        output.read_line(&mut said).unwrap();
+        let mut warden = Warden::over(leader.id());
+
+        // All that the warden's shell sees of a killed agent.
+        drop(warden.shell.as_mut().unwrap().stdin.take());
+        output.read_to_string(&mut said).unwrap();
+        drop(warden);
+        assert_eq!((said.as_str(), leader.wait().unwrap().signal()), ("begun\n", Some(9)));
+    }
+}

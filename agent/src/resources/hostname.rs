@@ -13,6 +13,7 @@ use muster_shared::desired::HostnameSpec;
 use nix::unistd::{gethostname, sethostname};
 
 use self::hosts::hosts_with;
+use super::note::LIVE;
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
 use crate::host::files::read_small;
 use crate::host::shape::{Attributes, Shape, Source};
@@ -21,8 +22,6 @@ const HOSTNAME: &str = "/etc/hostname";
 const HOSTS: &str = "/etc/hosts";
 const CLOUD_INIT: &str = "/etc/cloud/cloud.cfg.d/99-muster-hostname.cfg";
 const CLOUD_INIT_TEXT: &str = "# Muster names this machine.\npreserve_hostname: true\nmanage_etc_hosts: false\n";
-/// The note that holds the live name from before.
-const LIVE: &str = "live";
 
 /// A file that must get other content.
 struct Edit {

@@ -8,6 +8,7 @@ use muster_shared::blob::Blob;
 use muster_shared::desired::{Command, DRAIN_FILE, KEEPALIVED_CONFIG, KeepalivedSpec, OnRemove, Resource, Trigger};
 
 use super::candidate::Candidate;
+use super::note::{ENABLED, RUNNING};
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
 use crate::host::shape::{Attributes, Shape, Source};
 use crate::host::systemd::{self, UnitState};
@@ -23,9 +24,6 @@ const DROP_IN_TEXT: &[u8] = include_bytes!("../vrrp/keepalived-drop-in.conf");
 /// A busy machine must not make adverts late. Not vrrp_rt_priority: at a reload 2.2.7 sets its limit of real-time CPU
 /// to 0, and where it may not raise that again, the kernel kills it.
 const PRIORITY: &str = "    vrrp_priority -20\n";
-// Notes of how the service was before.
-const RUNNING: &str = "running";
-const ENABLED: &str = "enabled";
 
 impl Kind for KeepalivedSpec {
     fn stage(&self) -> Stage {
@@ -60,8 +58,7 @@ impl Kind for KeepalivedSpec {
         let mut original = Original::default();
         if let Some(service) = service(machine)? {
             // One that is still starting at boot counts as running.
-            let running = !service.is_stopped() && !service.has_crashed();
-            original.notes.insert(RUNNING.to_owned(), running.into());
+            original.notes.insert(RUNNING.to_owned(), service.is_up().into());
             original.notes.insert(ENABLED.to_owned(), service.is_enabled().into());
         }
         original.save_file(machine, "keepalived", config())?;

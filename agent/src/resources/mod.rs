@@ -6,6 +6,7 @@ mod file;
 mod firewall;
 pub(crate) mod hostname;
 mod keepalived;
+mod note;
 mod original;
 mod packages;
 pub mod reserve;
@@ -59,6 +60,7 @@ impl Machine {
             _ => None,
         })
     }
+
     /// Whether the target has a file resource for this path, which no other kind may then edit.
     fn has_file(&self, path: &str) -> bool {
         let key = format!("file:{path}");

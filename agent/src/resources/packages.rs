@@ -9,12 +9,11 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_shared::desired::{PackageState, PackagesSpec, Resource};
 
 use self::gap::{Gap, Owned};
+use super::note::OWNED;
 use super::{Detail, Difference, Kind, Machine, Original, Stage};
 use crate::host::lock;
 use crate::host::packages::{self, Forecast, Installed, Manager, Mark, Transaction};
 use crate::host::systemd::UnitState;
-
-const NOTE: &str = "owned";
 
 impl Kind for PackagesSpec {
     fn stage(&self) -> Stage {
@@ -47,7 +46,7 @@ impl Kind for PackagesSpec {
         }
         owned.held.extend(gap.hold);
         owned.listed.extend(needed(self).map(str::to_owned));
-        original.notes.insert(NOTE.to_owned(), serde_json::to_value(owned)?);
+        original.notes.insert(OWNED.to_owned(), serde_json::to_value(owned)?);
         Ok(())
     }
 
@@ -58,7 +57,7 @@ impl Kind for PackagesSpec {
         if let Ok(there) = manager.installed(&owned.brought.iter().map(String::as_str).collect()) {
             owned.brought.retain(|name| there.iter().any(|package| package.name == *name));
         }
-        original.notes.extend(serde_json::to_value(owned).map(|note| (NOTE.to_owned(), note)));
+        original.notes.extend(serde_json::to_value(owned).map(|note| (OWNED.to_owned(), note)));
     }
 
     fn compare(&self, machine: &Machine, original: Option<&Original>, detail: Detail) -> Result<Option<Difference>> {
@@ -162,7 +161,7 @@ fn manager(machine: &Machine) -> Result<Option<&'static dyn Manager>> {
 }
 
 fn owned(original: Option<&Original>) -> Result<Owned> {
-    let note = original.and_then(|original| original.notes.get(NOTE));
+    let note = original.and_then(|original| original.notes.get(OWNED));
     note.map_or(Ok(Owned::default()), |note| Ok(serde_json::from_value(note.clone())?))
 }
 

@@ -5,13 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use muster_shared::desired::ServiceSpec;
 
+use super::note::{ENABLED, RUNNING};
 use super::{Detail, Difference, Kind, Machine, Original, Stage};
 use crate::host::lock;
 use crate::host::systemd::{self, UnitState};
-
-// Notes of how the unit was before, for as long as Muster decides that.
-const RUNNING: &str = "running";
-const ENABLED: &str = "enabled";
 
 impl Kind for ServiceSpec {
     fn stage(&self) -> Stage {
@@ -34,6 +31,7 @@ impl Kind for ServiceSpec {
         Ok(Original::default())
     }
 
+    /// Notes how the unit was before, for as long as Muster decides that.
     fn remember_more(&self, machine: &Machine, original: &mut Original) -> Result<()> {
         let Some(unit) = look(self, machine)? else { return Ok(()) };
         for (note, wanted, was) in

@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use muster_shared::desired::SysctlSpec;
 
+use super::note::VALUE;
 use super::{Detail, Difference, Kind, Machine, Original, Stage, file};
 use crate::host::shape::Source;
-
-/// The note of the value before.
-const VALUE: &str = "value";
 
 impl Kind for SysctlSpec {
     fn stage(&self) -> Stage {

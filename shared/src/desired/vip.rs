@@ -81,3 +81,24 @@ pub struct BalancerSpec {
     /// The backends whose connections are counted and reported.
     pub draining: Vec<SocketAddr>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A coordinator writes these into configs, and agents of every release write the files.
+    #[test]
+    fn the_tracked_files_keep_their_paths() {
+        let vip = "front".parse().unwrap();
+        let tracks = [Track::Drain, Track::Unbalanced, Track::Stalled, Track::Holder(&vip), Track::Unfit(&vip)];
+        let paths = [
+            "/var/lib/muster-vrrp/drain",
+            "/run/muster-vrrp/muster.unbalanced",
+            "/run/muster-vrrp/muster.stalled",
+            "/run/muster-vrrp/muster.holder.front",
+            "/run/muster-vrrp/muster.unfit.front",
+        ];
+        assert_eq!(tracks.map(Track::path), paths);
+        assert_eq!(Track::Drain.name(), "muster.drain");
+    }
+}

@@ -51,7 +51,9 @@ fn stamp(binary: &[u8]) {
     let found = Stamp::find(binary);
     if let Ok((Stamp { program, commit, version, arch }, place)) = &found {
         let lines = [program.as_str(), commit.as_str(), version.as_str(), arch.as_str()];
-        assert_eq!(stamp::encode(lines), binary[place.clone()]);
+        let known = stamp::encode(lines);
+        let end = known.iter().rposition(|byte| *byte == b'\n').unwrap();
+        assert_eq!(known[..=end], binary[place.clone()][..=end]);
         assert!(lines.concat().bytes().all(|byte| byte.is_ascii_graphic()));
     }
     if let Ok(agent) = Stamp::of_agent(binary) {

@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn a_released_note_opens_whole() {
         let entry: serde_json::Value = include_str!("../../record/tests/ledger.json").parse().unwrap();
-        let note = &entry["entry"]["original"]["notes"][super::super::NOTE];
+        let note = &entry["entry"]["original"]["notes"][crate::resources::note::OWNED];
         let owned = Owned::deserialize(note).unwrap();
         crate::record::tests::assert_keeps(note, &serde_json::to_value(owned).unwrap(), "");
     }
