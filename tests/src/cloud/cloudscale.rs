@@ -2,14 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::http::{Dialect, Request, Response, labels, list};
+use super::dispatch::{Answer, Dialect};
+use super::http::{Request, Response, labels, list};
 use super::state::{Address, Group, Phase, Server, State};
 use super::{Call, Cloud, NETWORK, NETWORK_ID};
 
 pub const DIALECT: Dialect = Dialect { classify, answer, refuse };
 const ZONES: [&str; 2] = Cloud::Cloudscale.zones();
-
-type Answer = Result<Response, Response>;
 
 pub fn uuid(id: i64) -> String {
     format!("c10d5ca1-e000-4000-8000-{id:012x}")
@@ -69,7 +68,7 @@ fn server(state: &State, server: &Server) -> Value {
     let public = json!({ "type": "public", "network": { "uuid": uuid(1) }, "addresses": [v6, v4(server.public)] });
     let private =
         server.private.map(|ip| json!({ "type": "private", "network": network(&server.zone), "addresses": [v4(ip)] }));
-    let has_keys = server.phase != Phase::Creating && server.since.elapsed() >= state.quirks.host_key_delay;
+    let has_keys = server.phase != Phase::Creating;
     let groups = state.groups.iter().filter(|group| Some(group.id) == server.group);
     json!({
         "uuid": uuid(server.id), "name": server.name, "status": status, "tags": server.labels,

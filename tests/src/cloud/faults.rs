@@ -74,8 +74,6 @@ pub struct Quirks {
     pub route_time: Duration,
     /// How long a new server or address is missing from lists.
     pub list_delay: Duration,
-    /// How long after its start cloudscale has a server's host keys.
-    pub host_key_delay: Duration,
     /// The most that a page holds, below the cloud's own limit.
     pub page_size: usize,
     pub server_quota: usize,
@@ -110,7 +108,6 @@ impl Default for Quirks {
             delete_time: Duration::from_millis(50),
             route_time: Duration::ZERO,
             list_delay: Duration::ZERO,
-            host_key_delay: Duration::ZERO,
             page_size: usize::MAX,
             server_quota: usize::MAX,
             failing_creates: 0,

@@ -12,6 +12,7 @@
 //! Each has the SSH key [`SSH_KEY`], the network [`NETWORK`] in every zone, and addresses only in 127.0.0.0/8.
 
 mod cloudscale;
+mod dispatch;
 mod faults;
 mod hetzner;
 mod http;

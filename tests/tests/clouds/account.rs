@@ -51,6 +51,7 @@ impl Account {
         } else {
             (shape.machine_type, shape.network) = (Some(cloud.types()[0].to_owned()), Some(NETWORK.to_owned()));
         }
+        shape.volume_size_gb = (cloud == Cloud::Cloudscale).then_some(20);
         Order {
             node: NodeId::from_bytes([number; 6]),
             name: format!("web-{number}").parse().unwrap(),

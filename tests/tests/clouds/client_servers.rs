@@ -41,6 +41,7 @@ fn servers_live_and_die_under_both_readings(cloud: Cloud) {
         assert_eq!((seen.public, seen.private.unwrap()), (Some(real.public), real.private.unwrap()));
         assert_eq!(seen.host_key.as_ref(), (cloud == Cloud::Cloudscale).then_some(&real.host_key));
         assert_eq!((real.user_data.as_deref(), real.ssh_keys), (Some("#!/bin/sh\n"), 1));
+        assert_eq!(real.volume_size_gb, (cloud == Cloud::Cloudscale).then_some(20));
 
         for server in &servers {
             account.run(account.client.shut_down(&server.id, &server.node)).unwrap();

@@ -11,11 +11,11 @@ const WRONG_USER_KEY: &str = "Permission denied (";
 impl Connection<'_> {
     pub async fn diagnose(&self, stderr: &str) -> SshError {
         let (machine_log, jump_log) = (self.read("machine.log"), self.read("jump.log"));
-        let (who, user, log) = match &self.login.jump {
-            Some(jump) if last_complaint(&jump_log).is_some() && !was_refused(&machine_log) => {
-                (format!("the jump host {jump}"), jump.user.as_ref().unwrap_or(&self.login.user), jump_log)
-            }
-            _ => ("the machine".to_owned(), &self.login.user, machine_log),
+        let jump =
+            self.login.jump.as_ref().filter(|_| last_complaint(&jump_log).is_some() && !was_refused(&machine_log));
+        let (who, user, log) = match jump {
+            Some(jump) => (format!("the jump host {jump}"), jump.user.as_ref().unwrap_or(&self.login.user), jump_log),
+            None => ("the machine".to_owned(), &self.login.user, machine_log),
         };
         if log.contains(WRONG_HOST_KEY) {
             let shown = log.split_whitespace().find(|word| word.starts_with("SHA256:"));
@@ -30,7 +30,7 @@ impl Connection<'_> {
         }
         let cause = last_complaint(&log).or(last_complaint(stderr)).unwrap_or("the connection was lost");
         let cause = clip(&one_line(cause.trim_start_matches("ssh: ")), 300);
-        SshError::Unreachable(if who == "the machine" { cause } else { format!("{who} says: {cause}") })
+        SshError::Unreachable(if jump.is_none() { cause } else { format!("{who} says: {cause}") })
     }
 
     async fn why_no_key_fits(&self) -> &'static str {

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::http::{Dialect, Request, Response, labels, list};
+use super::dispatch::{Answer, Dialect};
+use super::http::{Request, Response, labels, list};
 use super::state::{Labels, Phase, State};
 use super::{Call, Cloud, NETWORK_ID};
 pub use objects::Action;
 
 pub const DIALECT: Dialect = Dialect { classify, answer, refuse };
-
-type Answer = Result<Response, Response>;
 
 fn classify(request: &Request) -> Call {
     match (request.method.as_str(), &request.parts()[..]) {

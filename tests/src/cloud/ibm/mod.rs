@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use super::http::{Dialect, Request, Response, list};
+use super::dispatch::{Answer, Dialect};
+use super::http::{Request, Response, list};
 use super::state::{Address, Labels, Phase, Server, State};
 use super::{Call, Cloud, PUBLIC_KEY, SSH_KEY};
 use mask::Mask;
@@ -117,7 +118,7 @@ fn record(state: &State, address: &Address) -> Value {
     })
 }
 
-fn answer(state: &mut State, request: &Request) -> Result<Response, Response> {
+fn answer(state: &mut State, request: &Request) -> Answer {
     let (service, id, method) = target(request);
     let mut result = call(state, (service, id.unwrap_or_default(), method), &request.body["parameters"])?;
     let (is_odd, mut total) = (state.quirks.odd_shapes, None);

@@ -18,7 +18,6 @@ use crate::fleet::cloud::Shape;
 use api::{checked, code};
 use objects::Action;
 
-const MAX_USER_DATA: usize = 32 << 10;
 const ACTIONS_AT_ONCE: usize = 25;
 
 pub struct Hetzner {
@@ -134,12 +133,6 @@ impl Hetzner {
             body["placement_group"] = json!(group.parse::<i64>().ok());
         }
         if let Some(data) = &order.user_data {
-            if data.len() > MAX_USER_DATA {
-                let size = text::bytes(data.len() as u64);
-                return Err(CloudError::Permanent(format!(
-                    "the user data is {size}, and Hetzner takes 32 KiB at most"
-                )));
-            }
             body["user_data"] = json!(data);
         }
         let reply = self.post("/servers", &body).await?;
