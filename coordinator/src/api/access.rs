@@ -7,7 +7,7 @@ use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::extract::{ConnectInfo, FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
@@ -130,11 +130,15 @@ pub async fn guard(State((daemon, needed)): State<(Arc<Daemon>, Role)>, request:
         Ok(admitted) => admitted,
         Err(failure) => return failure.instead_of(body).await,
     };
+    let takes_turns = caller.role == Role::Plan && head.method == Method::POST;
     head.extensions.insert(caller);
-    let answering = next.run(Request::from_parts(head, body));
+    let answering = async {
+        let _turn = if takes_turns { daemon.allowance.turn().await } else { None };
+        next.run(Request::from_parts(head, body)).await
+    };
     let Some(token) = token else { return answering.await };
 
-    let mut lapsed = Box::pin(lapse(daemon, token, versions));
+    let mut lapsed = Box::pin(lapse(daemon.clone(), token, versions));
     let response = tokio::select! {
         biased;
         response = answering => response,

@@ -1,4 +1,5 @@
-//! What tokens of the role `plan` may leave at the coordinator, so that a pull request cannot fill its disk.
+//! What tokens of the role `plan` may cost the coordinator, so that a pull request can fill neither its disk nor
+//! its memory.
 
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -6,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use muster_shared::text;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Failure;
 
@@ -19,11 +21,26 @@ pub const OF_A_FILE: u64 = 16 << 10;
 /// It lies in the store, and every message is searched for it.
 pub const OF_A_SECRET: u64 = 16 << 20;
 
-/// When the present day began, and what has been spent in it.
-#[derive(Default)]
-pub struct Allowance(Mutex<Option<(Instant, u64)>>);
+/// Requests whose whole body is in memory.
+const AT_ONCE: usize = 2;
+
+pub struct Allowance {
+    /// When the present day began, and what has been spent in it.
+    day: Mutex<Option<(Instant, u64)>>,
+    turns: Semaphore,
+}
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self { day: Mutex::default(), turns: Semaphore::new(AT_ONCE) }
+    }
+}
 
 impl Allowance {
+    pub(super) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.turns.acquire().await.ok()
+    }
+
     pub(super) fn spend(&self, bytes: u64, directory: &Path) -> Result<(), Failure> {
         let disk = nix::sys::statvfs::statvfs(directory).map_err(anyhow::Error::from)?;
         let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
@@ -33,7 +50,7 @@ impl Allowance {
     }
 
     fn spend_at(&self, bytes: u64, free: u128, now: Instant) -> Result<(), String> {
-        let mut day = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut day = self.day.lock().unwrap_or_else(PoisonError::into_inner);
         let (began, spent) = day.filter(|(began, _)| now < *began + DAY).unwrap_or((now, 0));
         if spent + bytes > DAILY {
             return Err(format!("tokens of the role plan may upload {} a day", text::bytes(DAILY)));

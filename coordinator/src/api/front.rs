@@ -95,7 +95,8 @@ fn router(relay: Relay, hosts: Hosts) -> Router {
 }
 
 async fn pass_on(State(relay): State<Arc<Relay>>, Extension(place): Extension<Place>, request: Request) -> Response {
-    if let Err(failure) = access::presented(request.headers(), &relay.site.vault).and_then(|_| place.promote()) {
+    let token = access::presented(request.headers(), &relay.site.vault);
+    if let Err(failure) = token.and_then(|token| place.promote(token)) {
         return failure.instead_of(request.into_body()).await;
     }
     ask_leader(&relay, request).await.unwrap_or_else(|_| {

@@ -6,9 +6,9 @@ use axum::response::NoContent;
 use muster_shared::token::JoinToken;
 
 use super::views::{NewToken, TokenView};
-use super::{Answer, Caller, Done, Role, Route, Shared, show};
+use super::{Answer, Caller, Done, Role, Route, Shared};
 use crate::engine::TokenRequest;
-use crate::world::Token;
+use crate::world::{Now, Token, World};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -19,7 +19,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn list(State(daemon): Shared) -> Answer<Vec<TokenView>> {
-    Ok(Json(daemon.engine.read(|engine, now| show::tokens(&engine.world, now)).await?))
+    Ok(Json(daemon.engine.read(|engine, now| usable(&engine.world, now)).await?))
 }
 
 async fn create(
@@ -35,4 +35,28 @@ async fn create(
 async fn revoke(State(daemon): Shared, Caller { author, .. }: Caller, Path(id): Path<String>) -> Done {
     daemon.engine.change(move |engine, now| engine.revoke_token(&id, &author, now)).await??;
     Ok(NoContent)
+}
+
+/// Those that somebody could still join with.
+fn usable(world: &World, now: Now) -> Vec<TokenView> {
+    let open = world
+        .join_tokens
+        .iter()
+        .filter(|(_, token)| token.is_an_operators() && token.uses_left > 0 && token.expires_at > now.wall);
+    let view = |(hash, token): (_, &Token)| {
+        let Token { pool, author, expires_at, uses_left, name, needs_approval, .. } = token.clone();
+        TokenView {
+            id: Token::id(hash),
+            pool,
+            author,
+            expires_at,
+            uses_left,
+            name,
+            needs_approval,
+            replace: token.node.is_some(),
+        }
+    };
+    let mut tokens: Vec<_> = open.map(view).collect();
+    tokens.sort_by_key(|token| token.expires_at);
+    tokens
 }

@@ -11,7 +11,6 @@ mod blobs;
 pub mod ca;
 pub mod callers;
 pub mod clouds;
-pub mod coordinators;
 pub mod discovery;
 mod doctor;
 mod events;
@@ -22,6 +21,7 @@ mod health;
 pub mod identity;
 mod join_tokens;
 mod load;
+mod metrics;
 pub mod nodes;
 pub mod openapi;
 pub mod plans;
@@ -38,8 +38,6 @@ pub mod upkeep;
 pub mod views;
 pub mod vips;
 pub mod webhooks;
-
-mod metrics;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -81,12 +79,12 @@ fn table() -> Vec<Route> {
         blobs::routes(),
         ca::routes(),
         discovery::routes(),
-        metrics::routes(),
         doctor::routes(),
         events::routes(),
         exports::routes(),
         join_tokens::routes(),
         load::routes(),
+        metrics::routes(),
         nodes::routes(),
         openapi::routes(),
         plans::routes(),

@@ -21,6 +21,7 @@ struct RemovalQuery {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "NodeRemoval")]
 pub struct Removal {
     /// Whether the node is out already. A cloud's is drained first.
     pub removed: bool,

@@ -37,6 +37,8 @@ pub fn document() -> Value {
     for about in open.chain(table().into_iter().map(|route| route.about)) {
         paths[about.path][about.method] = operation.describe(&about);
     }
+    let health = &mut paths["/healthz"]["get"]["responses"];
+    health["503"] = json!({ "description": "It cannot", "content": health["200"]["content"] });
     let failure = json!({
         "description": "The request was refused, or has failed",
         "content": { JSON: { "schema": operation.answers.subschema_for::<ErrorView>() } },

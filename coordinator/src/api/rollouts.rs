@@ -13,6 +13,7 @@ use super::views::{Progress, RolloutView};
 use super::{Answer, Caller, Done, LONG_POLL, Role, Route, Shared, show};
 use crate::engine::{Engine, Refusal};
 
+/// See [`progress`].
 const PAUSE_FOR_A_NODE: Duration = Duration::from_micros(100);
 
 pub(super) fn routes() -> Vec<Route> {
@@ -40,6 +41,7 @@ async fn rollout(State(daemon): Shared) -> Answer<Option<RolloutView>> {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct ProgressQuery {
     /// Wait up to 20 s for another `version` than this.
     after: Option<u64>,

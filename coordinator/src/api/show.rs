@@ -10,7 +10,7 @@ use super::views::*;
 use crate::engine::Engine;
 use crate::plan::claims::{Availability, Survey};
 use crate::plan::standing::{self, ProblemKind, Stage};
-use crate::world::{AgentBinary, Node, Now, Presence, Revision, Token, World};
+use crate::world::{Node, Presence, Revision, World};
 
 const MOST_IN_STATUS: usize = 20;
 
@@ -258,46 +258,4 @@ pub fn progress(engine: &Engine, revision: &Revision, version: u64, all: bool) -
         states,
         attention,
     })
-}
-
-/// Those that somebody could still join with.
-pub fn tokens(world: &World, now: Now) -> Vec<TokenView> {
-    let open = world
-        .join_tokens
-        .iter()
-        .filter(|(_, token)| token.is_an_operators() && token.uses_left > 0 && token.expires_at > now.wall);
-    let view = |(hash, token): (_, &Token)| {
-        let Token { pool, author, expires_at, uses_left, name, needs_approval, .. } = token.clone();
-        TokenView {
-            id: Token::id(hash),
-            pool,
-            author,
-            expires_at,
-            uses_left,
-            name,
-            needs_approval,
-            replace: token.node.is_some(),
-        }
-    };
-    let mut tokens: Vec<_> = open.map(view).collect();
-    tokens.sort_by_key(|token| token.expires_at);
-    tokens
-}
-
-pub fn release(world: &World, AgentBinary { stamp, blob, added_at, failed }: &AgentBinary) -> ReleaseView {
-    ReleaseView {
-        commit: stamp.commit.clone(),
-        version: stamp.version.clone(),
-        arch: stamp.arch.clone(),
-        hash: blob.hash,
-        size_bytes: blob.size,
-        added_at: *added_at,
-        wanted: world.goal().is_some_and(|(goal, _)| goal.agent.binaries.get(&stamp.arch) == Some(blob)),
-        nodes: world
-            .nodes
-            .values()
-            .filter(|node| node.build.as_ref().is_some_and(|build| build.binary == blob.hash))
-            .count(),
-        failure: failed.clone(),
-    }
 }

@@ -3,8 +3,10 @@
 use axum::Json;
 use axum::extract::State;
 
-use super::views::{CoordinatorView, PoolView, StatusView};
+use super::views::{CoordinatorView, MemberView, PoolView, StatusView};
 use super::{Answer, Role, Route, Shared, show};
+use crate::cluster::Member;
+use crate::world::World;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -21,7 +23,7 @@ pub(super) async fn status(State(daemon): Shared) -> Answer<StatusView> {
     };
     let members = daemon.cluster.as_ref().map_or_else(Vec::new, |cluster| cluster.members());
     let status = daemon.engine.read(|engine, _| StatusView {
-        coordinators: super::coordinators::list(&engine.world, members),
+        coordinators: coordinators(&engine.world, members),
         ..show::status(engine, coordinator)
     });
     let mut status = status.await?;
@@ -31,4 +33,16 @@ pub(super) async fn status(State(daemon): Shared) -> Answer<StatusView> {
 
 async fn pools(State(daemon): Shared) -> Answer<Vec<PoolView>> {
     Ok(Json(daemon.engine.read(|engine, _| show::pools(&engine.world)).await?))
+}
+
+/// `members` has the leader first.
+fn coordinators(world: &World, members: Vec<Member>) -> Vec<MemberView> {
+    let view = |(place, Member { name, commit, version, addresses, .. })| {
+        let (leader, links) = (place == 0, world.seen.presence.values());
+        let nodes = links.filter(|link| link.coordinator.as_ref().map_or(leader, |other| **other == *name)).count();
+        MemberView { name, leader, commit, version, addresses, nodes }
+    };
+    let mut views: Vec<_> = members.into_iter().enumerate().map(view).collect();
+    views.sort_by(|a, b| a.name.cmp(&b.name));
+    views
 }

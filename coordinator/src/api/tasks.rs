@@ -36,6 +36,7 @@ pub(super) fn routes() -> Vec<Route> {
 /// A node that matches any part is chosen.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "NodeChoice")]
 pub struct Choice {
     pub all: bool,
     pub pools: Vec<Name>,
@@ -57,8 +58,11 @@ pub struct ExecRequest {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct LogsRequest {
+    /// Give only what this systemd unit has logged.
     pub unit: Option<Unit>,
+    /// How many of the latest.
     pub lines: u32,
 }
 

@@ -7,7 +7,7 @@ use muster_shared::names::{Hostname, Name, NodeId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Caller, Role, Route, Shared};
+use super::{Answer, Caller, Failure, Role, Route, Shared};
 use crate::engine::{Engine, Refusal};
 use crate::plan::claims::Survey;
 use crate::plan::cloud::size;
@@ -56,6 +56,7 @@ struct ReplaceQuery {
 
 /// The node that the work is on. Its name may pass to a successor, so its upkeep is followed by this.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "NodeReference")]
 pub struct Subject {
     pub id: NodeId,
 }
@@ -136,7 +137,7 @@ async fn keep(State(daemon): Shared, Caller { author, .. }: Caller, Path(name): 
     }))
 }
 
-fn chosen(engine: &Engine, request: &RebootRequest) -> Result<Vec<NodeId>, Refusal> {
+fn chosen(engine: &Engine, request: &RebootRequest) -> Result<Vec<NodeId>, Failure> {
     match (&request.node, &request.pool) {
         (Some(typed), None) => Ok(vec![engine.node_named(typed)?.id.clone()]),
         (None, Some(pool)) => {
@@ -148,9 +149,10 @@ fn chosen(engine: &Engine, request: &RebootRequest) -> Result<Vec<NodeId>, Refus
                 .collect();
             nodes.sort_by_key(|node| node.index);
             let ids = Some(nodes.iter().map(|node| node.id.clone()).collect()).filter(|_| !nodes.is_empty());
-            ids.ok_or_else(|| Refusal::NotFound(format!("no node is in pool {pool}; `muster pools` lists the pools")))
+            let empty = || Refusal::NotFound(format!("no node is in pool {pool}; `muster pools` lists the pools"));
+            Ok(ids.ok_or_else(empty)?)
         }
-        _ => Err(Refusal::Conflict("name either a node or a pool".to_owned())),
+        _ => Err(Failure::bad_request("name either a node or a pool")),
     }
 }
 
@@ -161,7 +163,8 @@ async fn reboot(
 ) -> Answer<Vec<Subject>> {
     let queued = daemon.engine.change(move |engine, now| {
         let ids = chosen(engine, &request)?;
-        engine.reboot(&ids, &author, now).map(|()| ids)
+        engine.reboot(&ids, &author, now)?;
+        Ok::<_, Failure>(ids)
     });
     Ok(Json(queued.await??.into_iter().map(|id| Subject { id }).collect()))
 }

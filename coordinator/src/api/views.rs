@@ -26,7 +26,7 @@ pub struct StatusView {
     pub coordinator: CoordinatorView,
     /// Those that are up, where several share the fleet.
     #[serde(default)]
-    pub coordinators: Vec<super::coordinators::MemberView>,
+    pub coordinators: Vec<MemberView>,
     pub fleet: Option<Name>,
     /// The commit that agents should run.
     pub agent_commit: Option<Commit>,
@@ -46,7 +46,20 @@ pub struct CoordinatorView {
     pub addresses: Vec<Endpoint>,
 }
 
+/// One of the coordinators that share a fleet.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MemberView {
+    pub name: String,
+    pub leader: bool,
+    pub commit: Commit,
+    pub version: String,
+    pub addresses: Vec<Endpoint>,
+    /// Those whose link it has.
+    pub nodes: usize,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "NodeCounts")]
 pub struct Counts {
     pub total: usize,
     pub online: usize,

@@ -1,6 +1,7 @@
 //! The API over HTTP: tokens, TLS, browsers, and the command line from another machine.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod answers;
 mod browsers;
 mod coordinators;
 mod planning;
@@ -13,9 +14,15 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use muster_tests::{Coordinator, PATIENCE};
+use serde_json::Value;
 
 fn motd(text: &str) -> String {
     format!("name = 'test'\nrollout.soak = '0s'\n[pools.edge]\n[[files]]\npath = '/etc/motd'\ncontent = '{text}'\n")
+}
+
+/// What `plan --out saved.plan` wrote.
+fn saved_plan(coordinator: &Coordinator) -> Value {
+    serde_json::from_slice(&std::fs::read(coordinator.fleet_dir().join("saved.plan")).unwrap()).unwrap()
 }
 
 /// A request whose answer is read later.

@@ -54,6 +54,8 @@ fn whatever_is_wrong_with_a_request_is_said_in_json() {
     http.send("PATCH", "/v1/status", "").fails(405, "method not allowed");
     http.send("POST", "/healthz", "").fails(405, "method not allowed");
     http.get("/v1/events?limit=many").fails(400, "limit");
+    http.get("/v1/events?nodes=a").fails(400, "unknown field `nodes`");
+    http.post("/v1/reboot", &json!({})).fails(400, "either a node or a pool");
     http.get("/v1/exports?kinds=a").fails(400, "kind, pool");
     http.send("POST", "/v1/plan", "{}").fails(415, "application/json");
     http.clone().with("content-type", "application/json").send("POST", "/v1/plan", "{").fails(400, "EOF");
