@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use muster_shared::blob::Hash;
+use muster_shared::blob::{Blob, Hash};
 use muster_shared::names::NodePath;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,11 @@ pub(super) fn routes() -> Vec<Route> {
 async fn plan(State(daemon): Shared, Caller { author, role }: Caller, Json(proposal): Json<Proposal>) -> Answer<Plan> {
     let (blobs, doubts) = (daemon.blobs.clone(), preflight::verify_pools(&daemon, &proposal, role).await?);
     let drafted = daemon.engine.read(move |engine, now| {
-        let mut plan = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?.plan;
+        let read = |blob: Blob| blobs.read(blob.hash).ok();
+        let mut plan = match role {
+            Role::Admin => engine.draft(proposal, &author, &read, now)?.plan,
+            _ => engine.blind_plan(proposal, &author, &read, now)?,
+        };
         plan.warnings.extend(doubts.into_iter().chain(interruption(&engine.world, &plan, &author)));
         Ok::<_, Refusal>(plan)
     });

@@ -6,6 +6,7 @@
 
 mod admission;
 mod api_tokens;
+mod blind;
 mod certificates;
 mod clocks;
 mod cloud;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Engine, Refusal};
 use crate::fleet::Fleet;
 use crate::plan::preview::{Plan, Preview, Read};
+use crate::plan::render::Rendered;
 use crate::plan::reshape::reshape;
 use crate::world::{AgentBinary, Author, EventKind, Node, Now, Pins, Revision, Rollout, RolloutState, WantedAgent};
 
@@ -42,6 +43,18 @@ pub struct Draft {
 
 impl Engine {
     pub fn draft(&self, proposal: Proposal, author: &Author, read: Read<'_>, now: Now) -> Result<Draft, Refusal> {
+        self.work_out(proposal, author, read, None, now)
+    }
+
+    /// `blind`: the desired states to compare with, if templates are to get stand-ins for secrets.
+    pub(super) fn work_out(
+        &self,
+        proposal: Proposal,
+        author: &Author,
+        read: Read<'_>,
+        blind: Option<&BTreeMap<NodeId, Arc<Rendered>>>,
+        now: Now,
+    ) -> Result<Draft, Refusal> {
         let mut warnings = crate::plan::recovery::warnings(&self.world);
         let (fleet, agent, pins, summary) = match proposal {
             Proposal::Fleet(fleet) => {
@@ -81,7 +94,8 @@ impl Engine {
         let salt = self.vault.fingerprint("plans", &[]);
         let preview = Preview {
             world: &self.world,
-            outputs: &self.outputs,
+            outputs: blind.unwrap_or(&self.outputs),
+            is_blind: blind.is_some(),
             proposal: &revision,
             reshaped: &reshaped,
             read,

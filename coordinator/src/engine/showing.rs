@@ -30,7 +30,7 @@ impl Engine {
         read: Read<'_>,
         now: Now,
     ) -> Result<Shown, Refusal> {
-        let (node, mask) = (self.node_named(node)?, &self.world.seen.mask);
+        let (node, mask) = (self.node_named(node)?, self.world.seen.mask.of_whole_secrets());
         let pins = self.newest_pins(&fleet);
         let agent = WantedAgent { commit: self.commit.clone(), binaries: Default::default(), asked_in: 0 };
         let revision = self.next_revision(fleet.into(), agent, pins, &String::new(), String::new(), now);

@@ -7,7 +7,7 @@ mod resources;
 mod variants;
 mod vips;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use muster_shared::blob::{Blob, Hash};
@@ -23,7 +23,7 @@ pub struct Plan {
     pub fleet: Name,
     pub changes: Vec<PlannedChange>,
     pub warnings: Vec<String>,
-    /// Changes with the proposal, with the latest revision and with any of the changes. `apply` refuses a stale one.
+    /// Changes with the proposal, with the latest revision and with the changes. `apply` refuses a stale one.
     pub fingerprint: Hash,
 }
 
@@ -63,6 +63,8 @@ pub struct Preview<'a> {
     pub world: &'a World,
     /// Each managed node's present desired state.
     pub outputs: &'a BTreeMap<NodeId, Arc<Rendered>>,
+    /// Templates get stand-ins for secrets, as they did for `outputs`.
+    pub is_blind: bool,
     pub proposal: &'a Revision,
     /// From [`super::reshape::reshape`].
     pub reshaped: &'a BTreeMap<NodeId, Node>,
@@ -85,6 +87,9 @@ impl Preview<'_> {
             changes.extend(self.secret_changes());
             changes.extend(vips::changes(self.world, self.proposal));
             changes.extend(self.node_changes(after, &mut warnings));
+            if self.is_blind && self.proposal.keys_that_may_read_secrets().next().is_some() {
+                warnings.push("for the role plan, templates get stand-ins for secrets".to_owned());
+            }
             let goal = self.world.goal().map(|(goal, _)| goal);
             let same = goal.is_some_and(|goal| goal.fleet == *fleet && goal.agent.is_same_build(&self.proposal.agent));
             if changes.is_empty() && !same {
@@ -92,11 +97,21 @@ impl Preview<'_> {
             }
         }
         let texts = changes.iter_mut().flat_map(|change| change.details.iter_mut().chain(&mut change.diff));
-        self.world.seen.mask.hide_in(texts);
-        self.world.seen.mask.hide_in_keys(changes.iter_mut().map(|change| &mut change.subject));
-        let basis = (self.salt, &self.proposal.pins, self.proposal.number, &**fleet, &self.proposal.agent, &changes);
-        let fingerprint = Hash::of(&serde_json::to_vec(&basis).unwrap_or_default());
-        Plan { fleet: fleet.name.clone(), changes, warnings, fingerprint }
+        let mask = self.world.seen.mask.of_whole_secrets();
+        mask.hide_in(texts);
+        mask.hide_in_keys(changes.iter_mut().map(|change| &mut change.subject));
+        Plan { fleet: fleet.name.clone(), fingerprint: self.fingerprint(&changes), changes, warnings }
+    }
+
+    /// A blind plan has the same. So it leaves out what stand-ins can change, and `settings`, which stands only where
+    /// nothing else does. The fleet and the versions of its secrets still count.
+    fn fingerprint(&self, changes: &[PlannedChange]) -> Hash {
+        let revisions = self.world.revisions.values().chain([self.proposal]);
+        let mut uncounted: HashSet<_> = revisions.flat_map(Revision::keys_that_may_read_secrets).collect();
+        uncounted.insert("settings".to_owned());
+        let changes = Vec::from_iter(changes.iter().filter(|change| !uncounted.contains(&change.subject)));
+        let Revision { pins, number, fleet, agent, .. } = self.proposal;
+        Hash::of(&serde_json::to_vec(&(self.salt, pins, number, &**fleet, agent, changes)).unwrap_or_default())
     }
 
     fn secret_changes(&self) -> impl Iterator<Item = PlannedChange> {

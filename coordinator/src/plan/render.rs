@@ -134,6 +134,8 @@ pub struct Renderer {
     exports: Arc<Index>,
     /// Each with the node that made it.
     changes: Vec<(NodeId, Input)>,
+    /// Templates get stand-ins for secrets.
+    is_blind: bool,
 }
 
 /// What is remembered about one revision.
@@ -148,6 +150,12 @@ struct Scope {
 }
 
 impl Renderer {
+    /// One that knows the same of the nodes, and gives templates stand-ins for secrets.
+    pub fn blinded(&self) -> Self {
+        let (members, vips, exports) = (self.members.clone(), self.vips.clone(), self.exports.clone());
+        Self { members, vips, exports, is_blind: true, ..Self::default() }
+    }
+
     /// Takes note of a node's record, or of its end. Gives the pools whose rosters have changed.
     pub fn observe(&mut self, id: &NodeId, node: Option<&Node>) -> BTreeSet<Name> {
         // A claimed machine is listed before it joins, so that the first config of each peer already names the others.
@@ -204,7 +212,10 @@ impl Renderer {
                 ..Rendered::default()
             };
         };
-        let scope = self.scopes.entry(revision.number).or_insert_with(|| Scope::new(revision, &self.vips.floating));
+        let scope = self
+            .scopes
+            .entry(revision.number)
+            .or_insert_with(|| Scope::new(revision, &self.vips.floating, self.is_blind));
         let mut rendered = Rendered {
             enforce: pool.enforce && !member.reports_only,
             confirm_timeout: pool.rollout.confirm_timeout,
@@ -279,9 +290,10 @@ impl Renderer {
 }
 
 impl Scope {
-    fn new(revision: &Revision, floating: &vip::FloatingIps) -> Self {
+    fn new(revision: &Revision, floating: &vip::FloatingIps, is_blind: bool) -> Self {
         let fleet = &revision.fleet;
-        let catalogue = Arc::new(Catalogue::new(revision, floating));
+        let secrets = if is_blind { revision.stand_ins() } else { revision.secrets.clone() };
+        let catalogue = Arc::new(Catalogue::new(revision, floating, secrets));
         Self {
             catalogue,
             entries: Entries::of(&fleet.entries),

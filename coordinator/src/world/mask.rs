@@ -13,9 +13,13 @@ pub const SHORTEST_MASKED: usize = 4;
 const SHORTEST_LINE: usize = 12;
 pub const MASKED: &str = "(secret)";
 
-/// The spellings of each secret, by their first bytes. It is cheap to clone.
+/// It is cheap to clone.
 #[derive(Clone, Default)]
-pub struct Mask(Arc<HashMap<[u8; SHORTEST_MASKED], Vec<String>>>);
+pub struct Mask {
+    /// The spellings of each secret, by their first bytes.
+    by_start: Arc<HashMap<[u8; SHORTEST_MASKED], Vec<String>>>,
+    whole_only: bool,
+}
 
 impl Mask {
     pub fn of(secrets: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
@@ -26,19 +30,25 @@ impl Mask {
                 by_start.entry(start).or_default().push(spelling);
             }
         }
-        Self(Arc::new(by_start))
+        Self { by_start: Arc::new(by_start), whole_only: false }
+    }
+
+    /// For text whose reader wrote it, and who could else guess a secret letter by letter from what gets hidden.
+    pub fn of_whole_secrets(&self) -> Self {
+        Self { whole_only: true, ..self.clone() }
     }
 
     /// Also hides the beginning of a secret that was cut off at the end of the text.
     pub fn hide(&self, text: &str) -> String {
-        if self.0.is_empty() {
+        if self.by_start.is_empty() {
             return text.to_owned();
         }
         let (mut shown, mut hidden_until) = (String::with_capacity(text.len()), 0);
         for (at, c) in text.char_indices() {
             let rest = &text[at..];
-            let candidates = rest.as_bytes().first_chunk().and_then(|start| self.0.get(start)).into_iter().flatten();
-            let cut_off = rest.strip_suffix('…');
+            let candidates =
+                rest.as_bytes().first_chunk().and_then(|start| self.by_start.get(start)).into_iter().flatten();
+            let cut_off = rest.strip_suffix('…').filter(|_| !self.whole_only);
             let found = candidates.filter_map(|secret| match rest.starts_with(secret) {
                 true => Some(secret.len()),
                 false => cut_off.filter(|rest| secret.starts_with(rest)).map(str::len),
@@ -59,7 +69,7 @@ impl Mask {
     /// For resource keys. Only the name of a collected file, `NODE_KIND_NAME`, holds what a node has chosen; any other
     /// key must stay as it is, because decisions go by it.
     pub fn hide_in_keys<'a>(&self, keys: impl IntoIterator<Item = &'a mut String>) {
-        for key in keys.into_iter().take_while(|_| !self.0.is_empty()) {
+        for key in keys.into_iter().take_while(|_| !self.by_start.is_empty()) {
             let exported = key.rsplit_once('/').and_then(|(_, name)| name.split_once('_')).map(|(_, rest)| rest);
             if let Some(exported) = exported.filter(|exported| exported.contains('_')) {
                 *key = key[..key.len() - exported.len()].to_owned() + &self.hide(exported);
@@ -68,7 +78,7 @@ impl Mask {
     }
 
     pub fn hide_in<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
-        if !self.0.is_empty() {
+        if !self.by_start.is_empty() {
             texts.into_iter().for_each(|text| *text = self.hide(text));
         }
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
+use muster_shared::desired::ResourceKey;
 use muster_shared::names::Name;
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +70,22 @@ impl fmt::Debug for Unsealed {
 }
 
 impl Revision {
+    /// For each named secret, a text that changes with its version and says nothing of its value.
+    pub fn stand_ins(&self) -> Unsealed {
+        let stand_in = |(name, version): (&Name, &SecretVersion)| {
+            (SecretRef::Named(name.clone()), Arc::<[u8]>::from(format!("{name}-{}", version.number).as_bytes()))
+        };
+        let stand_ins = Unsealed::default();
+        stand_ins.fill(self.pins.iter().map(stand_in).collect());
+        stand_ins
+    }
+
+    /// Of the resources that come from templates, unless there is no secret for those to read.
+    pub fn keys_that_may_read_secrets(&self) -> impl Iterator<Item = ResourceKey> {
+        let entries = self.fleet.entries.iter().take_while(|_| !self.pins.is_empty());
+        entries.filter(|entry| entry.template.is_some()).map(|entry| entry.resource.key())
+    }
+
     /// Each secret that it uses, and where the value is kept.
     pub fn secret_values(&self) -> impl Iterator<Item = (SecretRef, Hash)> {
         let named = self.pins.iter().map(|(name, version)| (SecretRef::Named(name.clone()), version.value));

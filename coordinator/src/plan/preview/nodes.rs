@@ -22,7 +22,7 @@ impl Preview<'_> {
         let fleet = &self.proposal.fleet;
         after.sort_by(|a, b| (&a.pool, a.index).cmp(&(&b.pool, b.index)));
         let mut register = Register::of(after.iter());
-        let mut renderer = Renderer::default();
+        let mut renderer = if self.is_blind { Renderer::default().blinded() } else { Renderer::default() };
         for node in &mut after {
             if let Some(renamed) = register.renamed(node, fleet) {
                 register.remove(node);
@@ -59,7 +59,7 @@ impl Preview<'_> {
             self.compare(node, &label, old, &new, &mut variants);
         }
 
-        warnings.extend(left_out.iter().take(20).map(|warning| self.world.seen.mask.hide(warning)));
+        warnings.extend(left_out.iter().take(20).map(|warning| self.world.seen.mask.of_whole_secrets().hide(warning)));
 
         // Entries that select no node yet are still part of what is applied.
         let known = self.world.goal().map(|(goal, _)| goal.fleet.entries.iter().map(|entry| entry.resource.key()));

@@ -27,8 +27,8 @@ pub struct Catalogue {
 }
 
 impl Catalogue {
-    pub fn new(revision: &Revision, floating: &vip::FloatingIps) -> Self {
-        let (fleet, secrets) = (&revision.fleet, revision.secrets.clone());
+    pub fn new(revision: &Revision, floating: &vip::FloatingIps, secrets: Unsealed) -> Self {
+        let fleet = &revision.fleet;
         Self {
             globals: value(json!({
             "fleet": { "name": fleet.name, "domain": fleet.domain },

@@ -21,7 +21,7 @@ use crate::plan::render::{Member, Rendered};
 use crate::world::{Phase, Revision, Roster, Traffic};
 
 /// What changes about VIPs with no new revision.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Live {
     /// Each with the revision whose dialect is in force.
     pub rosters: BTreeMap<Name, (Roster, Revision)>,
