@@ -12,6 +12,7 @@ mod files;
 mod floating;
 mod harness;
 mod link;
+mod manual;
 mod protocol;
 mod rollouts;
 mod schema;
