@@ -1,5 +1,6 @@
-# Alerts for Muster. They expect one job named "muster" that scrapes every coordinator; with several fleets, give the
-# targets of each a label of their own. Each drops `instance`, so that a change of leader does not start it anew.
+# Alerts for Muster, for Prometheus 2.42 or later. They expect one job named "muster" that scrapes every coordinator;
+# with several fleets, give the targets of each a label of their own. Those about the fleet drop `instance` and keep
+# firing for a while, so that a restart or a change of leader does not resolve them.
 groups:
   - name: muster
     rules:
@@ -9,19 +10,22 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Coordinator {{ $labels.instance }} cannot be scraped"
-          description: "Its /healthz says why, if it runs. Nodes carry on as they are."
+          description: "Its /healthz says why; if that is ok, check Prometheus's token. Nodes carry on as they are."
 
       - alert: MusterNoLeader
-        expr: group without (instance) (up{job="muster"}) unless group without (instance) (muster_leader == 1)
+        expr: >-
+          group without (instance) (up{job="muster"}) unless group without (instance) (muster_leader == 1)
+          or absent(up{job="muster"})
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "No coordinator leads the fleet"
-          description: "Nodes carry on as they are, but changes are refused and no other alert of this file can fire."
+          summary: "No coordinator is known to lead the fleet"
+          description: "Nodes carry on as they are, but changes may be refused, and no alert about the fleet can fire."
 
       - alert: MusterStoreFailing
         expr: max without (instance) (muster_store_writable) == 0
         for: 1m
+        keep_firing_for: 2m
         labels: { severity: critical }
         annotations:
           summary: "The coordinator cannot write to its store"
@@ -30,6 +34,7 @@ groups:
       - alert: MusterNodesMissing
         expr: max without (instance) (muster_nodes_missing) > 0
         for: 5m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "Pool {{ $labels.pool }} has {{ $value }} offline"
@@ -38,6 +43,7 @@ groups:
       - alert: MusterNodesUnhealthy
         expr: max without (instance) (muster_nodes_unhealthy) > 0
         for: 10m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "Pool {{ $labels.pool }} has {{ $value }} unhealthy"
@@ -46,16 +52,27 @@ groups:
       - alert: MusterNodesFailed
         expr: max without (instance, state) (muster_nodes{state="failed"}) > 0
         for: 15m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "Pool {{ $labels.pool }} has {{ $value }} that cannot converge"
           description: "`muster status` has the reasons."
 
+      - alert: MusterNodesStuck
+        expr: max without (instance) (muster_nodes{state=~"working|ahead"}) > 0
+        for: 2h
+        keep_firing_for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has had nodes {{ $labels.state }} for two hours"
+          description: "`muster status` says what they wait for."
+
       - alert: MusterPoolShort
         expr: >-
           max without (instance) (muster_pool_size)
-          - sum without (state) (max without (instance) (muster_nodes)) > 0
+          - sum without (state) (max without (instance) (muster_nodes{state!="unapproved"})) > 0
         for: 30m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "Pool {{ $labels.pool }} is {{ $value }} short of its size"
@@ -71,6 +88,7 @@ groups:
 
       - alert: MusterRolloutHalted
         expr: max without (instance, state) (muster_rollout_state{state="halted"}) == 1
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "The latest rollout has halted"
@@ -79,6 +97,7 @@ groups:
       - alert: MusterVipSplit
         expr: max without (instance) (muster_vip_masters) > 1
         for: 1m
+        keep_firing_for: 2m
         labels: { severity: critical }
         annotations:
           summary: "VIP {{ $labels.address }} has {{ $value }} masters"
@@ -87,6 +106,7 @@ groups:
       - alert: MusterVipUnheld
         expr: max without (instance) (muster_vip_masters) == 0 and max without (instance) (muster_vip_peers) > 0
         for: 2m
+        keep_firing_for: 2m
         labels: { severity: critical }
         annotations:
           summary: "No peer is known to hold VIP {{ $labels.address }}"
@@ -95,11 +115,12 @@ groups:
       - alert: MusterVipTroubled
         expr: >-
           max without (instance) (muster_vip_troubled) == 1
-          and max without (instance) (muster_vip_masters) == 1
+          and (max without (instance) (muster_vip_masters) == 1 or max without (instance) (muster_vip_peers) == 0)
         for: 5m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "A peer of VIP {{ $labels.address }} reports a problem"
+          summary: "VIP {{ $labels.address }} has a problem"
           description: "`muster vips` has it."
 
       - alert: MusterVipWithoutBackup
@@ -108,6 +129,7 @@ groups:
           and max without (instance) (muster_vip_masters) == 1
           and max without (instance) (muster_vip_peers) > 1
         for: 20m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "VIP {{ $labels.address }} has no backup"
@@ -116,6 +138,7 @@ groups:
       - alert: MusterServiceDown
         expr: max without (instance, state) (muster_vip_backends{state="up"}) == 0
         for: 1m
+        keep_firing_for: 2m
         labels: { severity: critical }
         annotations:
           summary: "No backend of {{ $labels.vip }}/{{ $labels.service }} is up"
@@ -124,6 +147,7 @@ groups:
       - alert: MusterProviderDown
         expr: max without (instance) (muster_provider_up) == 0
         for: 15m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "Provider {{ $labels.provider }} cannot be asked"
@@ -132,15 +156,24 @@ groups:
       - alert: MusterCertificateExpiring
         expr: min without (instance) (muster_node_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
         for: 1h
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "A certificate in pool {{ $labels.pool }} ends within 30 days"
           description: "Its node has not renewed it for five months. `muster nodes --json` has each date."
 
       - alert: MusterWebhookFailing
-        expr: max without (instance) (muster_webhook_failing) == 1
+        expr: max without (instance) (muster_webhook_up) == 0
         for: 10m
+        keep_firing_for: 2m
         labels: { severity: warning }
         annotations:
           summary: "Webhook {{ $labels.webhook }} fails"
           description: "`muster webhook test {{ $labels.webhook }}` tries it, and gives the cause."
+
+      - alert: MusterNoticesDropped
+        expr: sum without (instance) (increase(muster_webhook_notices_dropped_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Notices for webhook {{ $labels.webhook }} were given up"
+          description: "`muster events` says which, and why."

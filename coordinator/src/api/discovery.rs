@@ -7,6 +7,7 @@ use std::num::NonZeroU16;
 use axum::Json;
 use axum::extract::{FromRequestParts, Query, State};
 use axum::http::request::Parts;
+use jiff::Timestamp;
 use muster_shared::names::{Arch, Commit, Hostname, Name, NodeId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::openapi::{Input, Operation};
 use super::{Answer, Failure, Role, Route, Shared};
 use crate::fleet::Selector;
-use crate::world::{Node, World};
+use crate::world::{Moment, Node, World};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -68,6 +69,9 @@ pub struct HostView {
     pub zone: Option<Name>,
     pub tags: BTreeSet<Name>,
     pub online: bool,
+    /// Null while it is online, and while nothing is known of it, as just after a coordinator has started.
+    #[schemars(with = "Option<Moment>")]
+    pub offline_since: Option<Timestamp>,
     pub drained: bool,
     pub private_address: Option<IpAddr>,
     pub public_address: Option<IpAddr>,
@@ -123,9 +127,7 @@ fn hosts(world: &World, Selection { pool: pools, tag: tags }: Selection) -> Vec<
         let (build, facts) = (node.build.as_ref()?, node.facts.as_ref()?);
         let access = node.claim.as_ref().map(|claim| &claim.access);
         let pool = fleet.pools.get(&node.pool)?;
-        let machine = access.and_then(|access| pool.rack.as_ref()?.machine(&access.machine()));
-        let tags =
-            [Some(&pool.tags), machine.map(|machine| &machine.tags), fleet.nodes.get(&node.name).map(|own| &own.tags)];
+        let machine = access.map(|access| access.machine());
         let mask = &world.seen.mask;
         Some(HostView {
             id: node.id.clone(),
@@ -133,8 +135,9 @@ fn hosts(world: &World, Selection { pool: pools, tag: tags }: Selection) -> Vec<
             pool: node.pool.clone(),
             index: node.index,
             zone: node.zone().cloned(),
-            tags: tags.into_iter().flatten().flatten().cloned().collect(),
+            tags: fleet.tags_of(pool, machine.as_ref(), &node.name).cloned().collect(),
             online: world.seen.presence.contains_key(&node.id),
+            offline_since: node.absence.as_ref().map(|absence| absence.since),
             drained: node.upkeep.drain.is_some(),
             private_address: node.addresses.private,
             public_address: node.addresses.public,

@@ -67,12 +67,17 @@ impl<'a> Groups<'a> {
 
 fn list(InventoryView { pools, hosts }: &InventoryView) -> Result<Value> {
     let mut groups = Groups::default();
-    let states = ["online", "offline", "drained"].map(|state| ("muster", state));
+    let states = ["online", "offline", "unknown", "drained"].map(|state| ("muster", state));
     for (kind, name) in pools.iter().map(|pool| ("pool", pool.as_str())).chain(states) {
         groups.hosts(kind, name)?;
     }
     for host in hosts {
-        let own = [("pool", host.pool.as_str()), ("muster", if host.online { "online" } else { "offline" })];
+        let link = match (host.online, host.offline_since) {
+            (true, _) => "online",
+            (false, Some(_)) => "offline",
+            (false, None) => "unknown",
+        };
+        let own = [("pool", host.pool.as_str()), ("muster", link)];
         let tags = host.tags.iter().map(|tag| ("tag", tag.as_str()));
         let zone = host.zone.iter().map(|zone| ("zone", zone.as_str()));
         for (kind, name) in own.into_iter().chain(tags).chain(zone).chain(host.drained.then_some(("muster", "drained")))

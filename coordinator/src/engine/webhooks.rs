@@ -14,7 +14,7 @@ use crate::fleet::webhook::Webhook;
 use crate::store::vault::Sealed;
 use crate::world::{Author, EventKind, News, Notice, Now};
 
-/// For one webhook. The oldest makes room.
+/// For one webhook.
 const MOST_QUEUED: usize = 100;
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
@@ -60,6 +60,8 @@ struct Courier {
     underway: bool,
     failures: u32,
     refusals: u32,
+    has_been_tried: bool,
+    /// Why the last request failed.
     error: Option<String>,
     retry_at: Duration,
     /// Failovers gather in one notice until then.
@@ -76,9 +78,10 @@ impl Engine {
         self.world.notices.iter().filter(move |(_, notice)| notice.webhook == *webhook)
     }
 
-    /// Why its last request failed, if it did.
-    pub fn webhook_error(&self, webhook: &Name) -> Option<&str> {
-        self.couriers.by_webhook.get(webhook)?.error.as_deref()
+    /// Whether it took its last request. `None` before the first since the start.
+    pub fn webhook_is_up(&self, webhook: &Name) -> Option<bool> {
+        let courier = self.couriers.by_webhook.get(webhook)?;
+        courier.has_been_tried.then_some(courier.error.is_none())
     }
 
     /// For `muster status`.
@@ -104,18 +107,27 @@ impl Engine {
             return;
         }
         let key = self.world.notices.last_key_value().map_or(1, |(key, _)| key + 1);
-        let queued: Vec<_> = self.queued_for(webhook).map(|(key, _)| *key).collect();
-        if queued.len() >= MOST_QUEUED {
-            self.drop_notice(queued[0], "its queue is full", now);
+        if let Some(surplus) = self.to_make_room(webhook) {
+            self.drop_notice(surplus, "its queue is full", now);
         }
         let notice = self.new_notice(webhook, news, now);
         self.world.notices.insert(key, notice);
         self.couriers.due = Some(now.up);
     }
 
+    /// Of a full queue, the oldest notice of the commonest kind, so that nodes which flap push out no halt.
+    fn to_make_room(&self, webhook: &Name) -> Option<u64> {
+        let mut by_topic: BTreeMap<_, Vec<u64>> = BTreeMap::new();
+        for (key, notice) in self.queued_for(webhook) {
+            by_topic.entry(notice.news.topic()).or_default().push(*key);
+        }
+        let is_full = self.queued_for(webhook).count() >= MOST_QUEUED;
+        by_topic.into_values().max_by_key(Vec::len).filter(|_| is_full)?.first().copied()
+    }
+
     fn drop_notice(&mut self, key: u64, why: &str, now: Now) {
         let Some(Notice { webhook, at, .. }) = self.world.notices.remove(&key) else { return };
-        self.world.seen.tally.notice(&webhook, "dropped");
+        self.world.seen.tally.notice_dropped(&webhook);
         let message = format!("webhook {webhook} will not get the notice of {at:.0}: {why}");
         self.world.record(now, EventKind::Webhook, None, None, &message);
     }
@@ -205,7 +217,8 @@ impl Engine {
     pub fn note_webhook_outcome(&mut self, name: &Name, failure: Option<&Undelivered>, now: Now) {
         let Some(courier) = self.couriers.by_webhook.get_mut(name) else { return };
         self.couriers.due = Some(now.up);
-        self.world.seen.tally.notice(name, if failure.is_some() { "failed" } else { "delivered" });
+        self.world.seen.tally.webhook_request(name, failure.is_none());
+        courier.has_been_tried = true;
         let error = failure.map(|failure| self.world.seen.mask.hide(&failure.why));
         if error.is_none() {
             (courier.failures, courier.refusals, courier.retry_at) = (0, 0, Duration::ZERO);

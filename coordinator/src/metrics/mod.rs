@@ -1,4 +1,4 @@
-//! What Prometheus is told. No series belongs to one node, so their number follows the fleet file and not the fleet.
+//! What Prometheus is told. Nodes are counted and not listed, so the number of series follows the fleet file.
 
 mod nodes;
 mod tally;
@@ -92,12 +92,12 @@ impl Sheet {
         let states = states.map(|state| (vec![label("state", state)], rollout.state == state));
         self.gauges("rollout_state", "1 for the state of the latest rollout", states);
         self.gauge("rollout_revision", "The latest revision", revision.number);
-        self.gauge("rollout_waves", "The waves of it that have begun", rollout.waves_begun);
+        self.gauge("rollout_waves_begun", "The waves of the latest rollout that have begun", rollout.waves_begun);
         let pending = world.nodes.values().filter(|node| node.is_managed() && node.revision != world.goal_of(node));
-        self.gauge("rollout_pending_nodes", "Nodes that have yet to be moved, forwards or back", pending.count());
-        self.gauge("rollout_start_timestamp_seconds", "When it began", revision.created_at.as_second());
+        self.gauge("rollout_nodes_pending", "Nodes that have yet to be moved, forwards or back", pending.count());
+        self.gauge("rollout_start_timestamp_seconds", "When the latest rollout began", revision.created_at.as_second());
         let end = rollout.ended_at.map(|end| (Labels::new(), end.as_second()));
-        self.gauges("rollout_end_timestamp_seconds", "When it ended", end);
+        self.gauges("rollout_end_timestamp_seconds", "When the latest rollout ended", end);
     }
 
     fn add_providers(&mut self, world: &World) {
@@ -113,10 +113,10 @@ impl Sheet {
 
     fn add_webhooks(&mut self, engine: &Engine) {
         let names = || engine.world.fleet().into_iter().flat_map(|fleet| fleet.webhooks.keys());
-        let failing = names().map(|name| (vec![label("webhook", name)], engine.webhook_error(name).is_some()));
-        self.gauges("webhook_failing", "Whether the last request to a webhook failed", failing);
+        let answers = names().filter_map(|name| Some((vec![label("webhook", name)], engine.webhook_is_up(name)?)));
+        self.gauges("webhook_up", "Whether a webhook took the last request to it", answers);
         let queued = names().map(|name| (vec![label("webhook", name)], engine.queued_for(name).count()));
-        self.gauges("webhook_queued_notices", "Notices that a webhook has yet to take", queued);
+        self.gauges("webhook_notices_queued", "Notices that a webhook has yet to take", queued);
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {

@@ -31,6 +31,7 @@ const STAGES: [Stage; 10] = [
 struct Pool {
     stages: BTreeMap<Stage, usize>,
     online: usize,
+    healthy: usize,
     unhealthy: usize,
     missing: usize,
     drained: usize,
@@ -52,7 +53,8 @@ impl Pool {
         let Some(presence) = world.seen.presence.get(&node.id) else { return };
         self.online += 1;
         let Some(status) = &presence.status else { return };
-        self.unhealthy += usize::from(!presence.is_healthy() && !node.is_excused());
+        self.healthy += usize::from(status.is_healthy());
+        self.unhealthy += usize::from(!status.is_healthy() && !node.is_excused());
         self.drifted_resources += status.resources.iter().filter(|one| one.state == ResourceState::Differs).count();
         self.failing_checks += status.checks.iter().filter(|check| check.state == CheckState::Failing).count();
     }
@@ -75,10 +77,11 @@ pub(super) fn add(sheet: &mut Sheet, world: &World) {
     };
     by_pool("nodes_online", "Approved nodes that are connected", |pool| pool.online);
     by_pool("nodes_missing", "Nodes that are offline, and not drained, rebooting or leaving", |pool| pool.missing);
+    by_pool("nodes_healthy", "Connected nodes that report their checks and VRRP in order", |pool| pool.healthy);
     by_pool("nodes_unhealthy", "Nodes in service whose checks or VRRP are not in order", |pool| pool.unhealthy);
     by_pool("nodes_drained", "Nodes that are drained", |pool| pool.drained);
     by_pool("checks_failing", "Checks that fail", |pool| pool.failing_checks);
-    by_pool("drifted_resources", "Resources that differ, and are not put right", |pool| pool.drifted_resources);
+    by_pool("resources_drifted", "Resources that differ, and are not put right", |pool| pool.drifted_resources);
 
     let sizes = listed().filter_map(|(name, pool)| Some((vec![label("pool", name)], pool.size()?)));
     sheet.gauges("pool_size", "The nodes that a pool with a provider should have", sizes);

@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::Labels;
+use super::{Labels, label};
 use crate::engine::{CloudAnswer, JobResult};
 use crate::fleet::Access;
 use crate::fleet::cloud::Account;
@@ -19,7 +19,8 @@ pub struct Tally {
     pub failovers: Counter,
     provider_calls: Family<Labels, Counter>,
     provider_seconds: Family<Labels, Histogram>,
-    notices: Family<Labels, Counter>,
+    webhook_requests: Family<Labels, Counter>,
+    dropped_notices: Family<Labels, Counter>,
 }
 
 impl Default for Tally {
@@ -29,7 +30,8 @@ impl Default for Tally {
             failovers: Counter::default(),
             provider_calls: Family::default(),
             provider_seconds: Family::new_with_constructor(|| Histogram::new([0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0])),
-            notices: Family::default(),
+            webhook_requests: Family::default(),
+            dropped_notices: Family::default(),
         }
     }
 }
@@ -58,36 +60,47 @@ pub fn count_visit(world: &World, access: &Access, result: &JobResult, took: Dur
     world.seen.tally.provider_call(provider.unwrap_or(super::OTHER), call, succeeded, took);
 }
 
+/// Both outcomes get their series at once, since Prometheus sees no increase in a counter that first appears with 1.
+fn count_outcome(counters: &Family<Labels, Counter>, labels: &Labels, succeeded: Option<bool>) {
+    for (outcome, is_success) in [("ok", true), ("failed", false)] {
+        let labels = [&labels[..], &[label("outcome", outcome)]].concat();
+        counters.get_or_create(&labels).inc_by((succeeded == Some(is_success)).into());
+    }
+}
+
 impl Tally {
     fn provider_call(&self, provider: &str, call: &str, succeeded: bool, took: Duration) {
-        let labels = vec![("provider", provider.to_owned()), ("call", call.to_owned())];
-        // Prometheus sees no increase in a counter that first appears with 1.
-        for (outcome, is_it) in [("ok", succeeded), ("failed", !succeeded)] {
-            let labels = [&labels[..], &[("outcome", outcome.to_owned())]].concat();
-            self.provider_calls.get_or_create(&labels).inc_by(is_it.into());
-        }
+        let labels = vec![label("provider", provider), label("call", call)];
+        count_outcome(&self.provider_calls, &labels, Some(succeeded));
         self.provider_seconds.get_or_create(&labels).observe(took.as_secs_f64());
     }
 
+    /// Begins its counters at zero.
     pub fn expect_webhook(&self, webhook: &Name) {
-        for outcome in ["delivered", "failed", "dropped"] {
-            self.notices_of(webhook, outcome);
-        }
+        let labels = vec![label("webhook", webhook)];
+        count_outcome(&self.webhook_requests, &labels, None);
+        self.dropped_notices.get_or_create(&labels).inc_by(0);
     }
 
-    pub fn notice(&self, webhook: &Name, outcome: &str) {
-        self.notices_of(webhook, outcome).inc();
+    pub fn webhook_request(&self, webhook: &Name, succeeded: bool) {
+        count_outcome(&self.webhook_requests, &vec![label("webhook", webhook)], Some(succeeded));
     }
 
-    fn notices_of(&self, webhook: &Name, outcome: &str) -> Counter {
-        self.notices.get_or_create_owned(&vec![("webhook", webhook.to_string()), ("outcome", outcome.to_owned())])
+    pub fn notice_dropped(&self, webhook: &Name) {
+        self.dropped_notices.get_or_create(&vec![label("webhook", webhook)]).inc();
     }
 
     pub(super) fn register(&self, registry: &mut Registry) {
         registry.register("drift_repairs", "Changes made on nodes that agents have put back", self.repairs.clone());
         registry.register("vip_failovers", "Moves of a VIP that nobody planned", self.failovers.clone());
         registry.register("provider_calls", "Operations at clouds and over SSH", self.provider_calls.clone());
-        registry.register("provider_call_duration_seconds", "How long those took", self.provider_seconds.clone());
-        registry.register("webhook_notices", "Notices delivered, failed once, or given up", self.notices.clone());
+        let durations = self.provider_seconds.clone();
+        registry.register(
+            "provider_call_duration_seconds",
+            "How long operations at clouds and over SSH took",
+            durations,
+        );
+        registry.register("webhook_requests", "Requests to a webhook, repeats included", self.webhook_requests.clone());
+        registry.register("webhook_notices_dropped", "Notices that were given up", self.dropped_notices.clone());
     }
 }

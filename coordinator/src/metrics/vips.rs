@@ -9,7 +9,7 @@ use super::{Labels, Sheet, label};
 use crate::plan::vip::state::{self, VipState};
 use crate::world::World;
 
-/// Nodes name hand-written instances themselves, as many as they like. Generated VIPs go first, then troubled ones.
+/// Nodes name hand-written instances themselves, as many as they like.
 const MOST_VIPS: usize = 500;
 
 fn count(vip: &VipState<'_>, state: VrrpState) -> usize {
@@ -19,10 +19,17 @@ fn count(vip: &VipState<'_>, state: VrrpState) -> usize {
 pub(super) fn add(sheet: &mut Sheet, world: &World) {
     let mut vips: Vec<_> = state::all(world).into_iter().map(|vip| (vip.problem(world).is_some(), vip)).collect();
     let troubled = vips.iter().filter(|(is_troubled, _)| *is_troubled).count();
-    let totals = [("ok", vips.len() - troubled), ("troubled", troubled)];
-    sheet.gauges("vips", "All VIPs", totals.map(|(state, count)| (vec![label("state", state)], count)));
+    // No problem is known of a VIP whose peers are away, and no holder either.
+    let unknown = vips.iter().filter(|(is_troubled, vip)| !is_troubled && vip.masters().is_empty()).count();
+    let totals = [("ok", vips.len() - troubled - unknown), ("troubled", troubled), ("unknown", unknown)];
+    sheet.gauges(
+        "vips",
+        "VIPs by their state; each is in one",
+        totals.map(|(state, count)| (vec![label("state", state)], count)),
+    );
 
-    vips.sort_by_key(|(is_troubled, vip)| (vip.generated.is_none(), !is_troubled));
+    // What one node alone speaks of goes last, so that it cannot crowd out the VIPs of others.
+    vips.sort_by_key(|(is_troubled, vip)| (vip.generated.is_none(), vip.peers.len() < 2, !is_troubled));
     let labelled = vips.iter().map(|(is_troubled, vip)| {
         let address = vip.addresses.first().map_or(String::new(), ToString::to_string);
         let name = text::clip(&world.seen.mask.hide(&vip.name), 64);
@@ -33,18 +40,18 @@ pub(super) fn add(sheet: &mut Sheet, world: &World) {
     let shown: Vec<_> = labelled.filter(|(labels, ..)| seen.insert(labels.clone())).take(MOST_VIPS).collect();
 
     let troubles = shown.iter().map(|(labels, is_troubled, _)| (labels.clone(), *is_troubled));
-    sheet.gauges("vip_troubled", "Whether `muster vips` shows a problem", troubles);
+    sheet.gauges("vip_troubled", "Whether a VIP is known to have a problem", troubles);
     let mut by_vip = |name, help, value: fn(&VipState<'_>) -> usize| {
         sheet.gauges(name, help, shown.iter().map(|(labels, _, vip)| (labels.clone(), value(vip))));
     };
-    by_vip("vip_peers", "Its peers, online or not", |vip| vip.peers.len());
+    by_vip("vip_peers", "The peers of a VIP, online or not", |vip| vip.peers.len());
     by_vip("vip_masters", "The peers that say they are master", |vip| count(vip, VrrpState::Master));
     by_vip("vip_backups", "The peers that say they are backup", |vip| count(vip, VrrpState::Backup));
     let holders = shown.iter().filter_map(|(labels, _, vip)| match vip.masters()[..] {
         [only] => Some(([&labels[..], &[label("node", &only.name)]].concat(), 1)),
         _ => None,
     });
-    sheet.gauges("vip_holder_info", "The one node that holds it", holders);
+    sheet.gauges("vip_holder_info", "The one node that holds a VIP", holders);
     let backends = shown.iter().flat_map(|(labels, _, vip)| backends(world, vip, labels));
     sheet.gauges("vip_backends", "A service's backends, as the holder's balancer sees them", backends);
 }

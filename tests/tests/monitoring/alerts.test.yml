@@ -34,6 +34,7 @@ tests:
       - { series: 'muster_nodes_missing{job="muster",instance="a",pool="web"}', values: 1x70 }
       - { series: 'muster_nodes_unhealthy{job="muster",instance="a",pool="web"}', values: 1x70 }
       - { series: 'muster_nodes{job="muster",instance="a",pool="web",state="failed"}', values: 1x70 }
+      - { series: 'muster_nodes{job="muster",instance="a",pool="web",state="unapproved"}', values: 5x70 }
       - { series: 'muster_pool_size{job="muster",instance="a",pool="web"}', values: 2x70 }
       - { series: 'muster_drift_repairs_total{job="muster",instance="a"}', values: 0+1x70 }
       - { series: 'muster_rollout_state{job="muster",instance="a",state="halted"}', values: 1x70 }
@@ -45,10 +46,15 @@ tests:
       - { series: 'muster_vip_peers{job="muster",instance="a",address="alone"}', values: 2x70 }
       - { series: 'muster_vip_backups{job="muster",instance="a",address="alone"}', values: 0x70 }
       - { series: 'muster_vip_troubled{job="muster",instance="a",address="alone"}', values: 1x70 }
+      - { series: 'muster_vip_troubled{job="muster",instance="a",address="unheld"}', values: 1x70 }
+      - { series: 'muster_vip_masters{job="muster",instance="a",address="peerless"}', values: 0x70 }
+      - { series: 'muster_vip_peers{job="muster",instance="a",address="peerless"}', values: 0x70 }
+      - { series: 'muster_vip_troubled{job="muster",instance="a",address="peerless"}', values: 1x70 }
       - { series: 'muster_vip_backends{job="muster",instance="a",vip="v",service="s",state="up"}', values: 0x70 }
       - { series: 'muster_provider_up{job="muster",instance="a",provider="c"}', values: 0x70 }
       - { series: 'muster_node_certificate_expiry_timestamp_seconds{job="muster",instance="a",pool="web"}', values: 86400x70 }
-      - { series: 'muster_webhook_failing{job="muster",instance="a",webhook="ops"}', values: 1x70 }
+      - { series: 'muster_webhook_up{job="muster",instance="a",webhook="ops"}', values: 0x70 }
+      - { series: 'muster_webhook_notices_dropped_total{job="muster",instance="a",webhook="ops"}', values: 0x60 1x9 }
     promql_expr_test:
       - expr: count by (alertname, address) (ALERTS{alertstate="firing"})
         eval_time: 70m
@@ -64,23 +70,36 @@ tests:
           - { labels: '{alertname="MusterVipSplit",address="split"}', value: 1 }
           - { labels: '{alertname="MusterVipUnheld",address="unheld"}', value: 1 }
           - { labels: '{alertname="MusterVipTroubled",address="alone"}', value: 1 }
+          - { labels: '{alertname="MusterVipTroubled",address="peerless"}', value: 1 }
           - { labels: '{alertname="MusterVipWithoutBackup",address="alone"}', value: 1 }
           - { labels: '{alertname="MusterServiceDown"}', value: 1 }
           - { labels: '{alertname="MusterProviderDown"}', value: 1 }
           - { labels: '{alertname="MusterCertificateExpiring"}', value: 1 }
           - { labels: '{alertname="MusterWebhookFailing"}', value: 1 }
+          - { labels: '{alertname="MusterNoticesDropped"}', value: 1 }
+
+  - name: work that never ends raises an alert, and so does a Prometheus that lacks the job
+    interval: 1m
+    input_series:
+      - { series: 'muster_nodes{job="other",instance="a",pool="web",state="working"}', values: 1x130 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 125m
+        exp_samples:
+          - { labels: '{alertname="MusterNodesStuck"}', value: 1 }
+          - { labels: '{alertname="MusterNoLeader"}', value: 1 }
 
   - name: an alert runs on through a change of leader, and one fleet's leader does not count for another
     interval: 1m
     input_series:
-      - { series: 'up{job="muster",fleet="prod",instance="b"}', values: 1x6 }
-      - { series: 'muster_leader{job="muster",fleet="prod",instance="b"}', values: 1x6 }
-      - { series: 'muster_nodes_missing{job="muster",fleet="prod",instance="a",pool="web"}', values: 3x2 stale }
-      - { series: 'muster_nodes_missing{job="muster",fleet="prod",instance="b",pool="web"}', values: _x3 3x3 }
-      - { series: 'up{job="muster",fleet="test",instance="c"}', values: 0x6 }
+      - { series: 'up{job="muster",fleet="prod",instance="b"}', values: 1x9 }
+      - { series: 'muster_leader{job="muster",fleet="prod",instance="b"}', values: 1x9 }
+      - { series: 'muster_nodes_missing{job="muster",fleet="prod",instance="a",pool="web"}', values: 3x5 stale }
+      - { series: 'muster_nodes_missing{job="muster",fleet="prod",instance="b",pool="web"}', values: _x7 3x2 }
+      - { series: 'up{job="muster",fleet="test",instance="c"}', values: 0x9 }
     alert_rule_test:
       - alertname: MusterNodesMissing
-        eval_time: 5m
+        eval_time: 8m
         exp_alerts:
           - exp_labels: { job: muster, fleet: prod, pool: web, severity: warning }
             exp_annotations:

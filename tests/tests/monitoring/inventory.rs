@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use muster_tests::{Coordinator, run};
+use muster_tests::{Coordinator, run, wait_for};
 use serde_json::{Value, json};
 
 use crate::Peer;
@@ -15,7 +15,7 @@ const KERNEL: &str = "{{ 6 * 7 }}";
 
 #[test]
 fn ansible_takes_the_inventory_with_no_warning_and_runs_nothing_that_a_node_says() {
-    let coordinator = Coordinator::start();
+    let mut coordinator = Coordinator::start();
     coordinator.apply(FLEET);
     let _peers = ["lb-1", "all"].map(|name| Peer::join(&coordinator, name, KERNEL));
     let script = format!("#!/bin/sh\nexec '{}' inventory \"$@\"\n", coordinator.build().coordinator().display());
@@ -48,6 +48,13 @@ fn ansible_takes_the_inventory_with_no_warning_and_runs_nothing_that_a_node_says
     assert_eq!((&tagged["pool_edge"]["hosts"], &tagged["pool_db_main"]), (&json!(["lb-1"]), &Value::Null));
     coordinator.run(&["inventory", "--pool", "egde"]).fails(1).says("there is no pool egde");
     coordinator.run(&["inventory", "--host", "lb-9"]).fails(1).says("no host \"lb-9\"");
+
+    // The scripted nodes do not call again.
+    coordinator.restart();
+    let hosts = |group: &str| coordinator.run(&["inventory"]).json()[group]["hosts"].clone();
+    assert_eq!([hosts("muster_offline"), hosts("muster_unknown")], [json!([]), json!(["lb-1", all])]);
+    wait_for("the nodes to be offline", || hosts("muster_offline") == json!(["lb-1", all]));
+
     coordinator.try_apply(&format!("{FLEET}pools.db-main = {{}}"), &["--wait", "none"]).ok();
     coordinator.run(&["inventory"]).fails(1).says("the pools db-main and db.main would both be");
 }

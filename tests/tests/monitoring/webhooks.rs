@@ -1,15 +1,17 @@
 //! What a receiver gets from real binaries. The engine's tests say when, on fake time.
 
+use std::net::TcpListener;
 use std::process::Command;
 
 use muster_shared::report::VrrpState::{Backup, Fault, Master};
-use muster_tests::{Agent, Coordinator, run, wait_for};
+use muster_tests::{Agent, Build, Cluster, Coordinator, Etcd, run, wait_for};
 use serde_json::json;
 
 use crate::Peer;
 use crate::receiver::Receiver;
 
 const KEY: &str = "whsec_bm90IGEgcmVhbCBzaWduaW5nIGtleSE=";
+const REFUSED: &str = "[[files]]\npools = ['web']\npath = '/etc/app'\ncontent = 'x'\nvalidate = ['false', '{path}']";
 const VERIFY: &str = "import json, sys, standardwebhooks
 standardwebhooks.Webhook(sys.argv[1]).verify(sys.argv[2], json.loads(sys.argv[3]))";
 
@@ -35,8 +37,7 @@ fn a_halt_a_failover_and_a_lost_node_arrive_signed_through_an_outage_and_a_crash
     coordinator.run(&["webhook", "test", "ops"]).fails(1).says("redirects are not followed");
 
     receiver.answer_with(503);
-    let refused = "[[files]]\npools = ['web']\npath = '/etc/app'\ncontent = 'x'\nvalidate = ['false', '{path}']";
-    coordinator.try_apply(&format!("{fleet}{refused}"), &[]).fails(1);
+    coordinator.try_apply(&format!("{fleet}{REFUSED}"), &[]).fails(1);
     let first = receiver.wait_for("rollout_halted", 503);
     let problems = || coordinator.status()["problems"].to_string();
     wait_for("status to show it", || {
@@ -71,4 +72,32 @@ fn a_halt_a_failover_and_a_lost_node_arrive_signed_through_an_outage_and_a_crash
     assert!(!coordinator.status()["problems"].to_string().contains("webhook"));
     shown += &(coordinator.log() + &coordinator.run(&["events"]).ok());
     assert!(shown.contains("webhook ops fails") && !shown.contains("hush") && !shown.contains("let-me-in"), "{shown}");
+}
+
+#[test]
+fn the_next_leader_delivers_what_the_last_could_not_though_another_receiver_never_answers() {
+    let mut cluster = Cluster::on(Etcd::start(1, &[]), &["--etcd-lease=120s"]).with(2, &Build::current());
+    let (receiver, silent) = (Receiver::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let fleet = format!(
+        "name = 'shop'\nwebhooks.mute.url = 'http://{}/'\nwebhooks.ops.url = 'http://127.0.0.1:{}/'\n[pools.web]\n",
+        silent.local_addr().unwrap(),
+        receiver.port
+    );
+    let leader = cluster.leader(0);
+    cluster[leader].apply(&fleet);
+    let _agent = cluster.join_at(1 - leader, "web", "web-1");
+    receiver.answer_with(503);
+    cluster[leader].try_apply(&format!("{fleet}{REFUSED}"), &[]).fails(1);
+    let first = receiver.wait_for("rollout_halted", 503);
+
+    cluster[leader].stop();
+    receiver.answer_with(200);
+    assert_eq!(receiver.wait_for("rollout_halted", 200).body, first.body);
+    let problems = || cluster[1 - leader].status()["problems"].to_string();
+    wait_for("the silence to show", || {
+        problems().contains("webhook mute fails, with 1 queued: the receiver did not answer in time")
+    });
+    assert!(!problems().contains("webhook ops"));
+    let taken: Vec<_> = receiver.requests().into_iter().filter(|request| request.answered == 200).collect();
+    assert_eq!(taken.len(), 1, "{taken:?}");
 }

@@ -13,7 +13,7 @@ fn no_node_can_swell_or_break_the_metrics() {
     let instance = |number: u32| VrrpStatus {
         instance: "a\"} 1\\".into(),
         router_id: None,
-        addresses: vec![std::net::Ipv4Addr::from((10 << 24) + number).into()],
+        addresses: vec![std::net::Ipv4Addr::from((11 << 24) + number).into()],
         state: VrrpState::Master,
         drainable: false,
         problem: None,
@@ -21,17 +21,21 @@ fn no_node_can_swell_or_break_the_metrics() {
     };
     let status = Status { vrrp: (0..600).map(instance).collect(), ..Status::default() };
     sim.act(|engine, now| engine.report(&id, session, Report::Status(status).tamed(), now));
+    (sim.puppets[1].vrrp, sim.puppets[2].vrrp) = (Some((7, true)), Some((7, false)));
+    sim.live(1);
+    sim.live(2);
     for puppet in &sim.puppets {
         let commit = format!("c{}", puppet.id).parse().unwrap();
         sim.engine.update_node(&puppet.id, |node| node.build.as_mut().unwrap().commit = commit);
     }
     let sheet = Sheet::of_fleet(&sim.engine).to_string();
     let count = |start: &str| sheet.lines().filter(|line| line.starts_with(start)).count();
-    assert_eq!((count("muster_nodes_by_commit{"), count(r#"muster_vip_masters{vip="a\"} 1\\",address="#)), (21, 500));
+    assert_eq!((count("muster_nodes_by_commit{"), count(r#"muster_vip_masters{vip="a\"} 1\\",address="#)), (21, 499));
+    assert_eq!(count("muster_vip_masters{"), 500, "the VIP of two other nodes is among them");
     for line in [
         r#"muster_nodes_by_commit{commit="one"} 0"#,
         r#"muster_nodes_by_commit{commit="(other)"} 11"#,
-        r#"muster_vips{state="ok"} 600"#,
+        r#"muster_vips{state="ok"} 601"#,
     ] {
         assert_eq!(count(line), 1, "{line}");
     }
@@ -48,7 +52,10 @@ fn a_drained_node_that_is_off_is_not_missing_nor_is_one_that_has_yet_to_call() {
     };
     sim.restart();
     expect(&sim, &[r#"muster_nodes{pool="web",state="unknown"} 3"#, r#"muster_nodes_missing{pool="web"} 0"#]);
+    expect(&sim, &[r#"muster_nodes_healthy{pool="web"} 0"#, r#"muster_nodes_unhealthy{pool="web"} 0"#]);
+    expect(&sim, &[r#"muster_vips{state="unknown"} 1"#, r#"muster_vips{state="ok"} 0"#]);
     sim.advance(10);
+    expect(&sim, &[r#"muster_nodes_healthy{pool="web"} 3"#, r#"muster_vips{state="ok"} 1"#]);
     sim.act(|engine, now| engine.drain("web-1", &author(), now)).unwrap();
     sim.advance(20);
     (sim.puppet("web-1").powered, sim.puppet("web-2").powered) = (false, false);

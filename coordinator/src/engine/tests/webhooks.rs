@@ -172,3 +172,16 @@ fn a_queue_gives_up_what_is_refused_too_many_too_old_or_for_nobody() {
     sim.apply("[pools.web]");
     assert!(sim.engine.world.notices.is_empty() && sim.engine.webhook_problems().count() == 0);
 }
+
+#[test]
+fn a_node_that_flaps_while_the_receiver_is_down_pushes_no_halt_out_of_the_queue() {
+    let mut sim = Sim::converged(&format!("{HOOK}[pools.web]"), &[("web", 1)]);
+    let node = sim.node("web-1").name.clone();
+    sim.act(|engine, now| engine.announce_halt(7, &node, "why", now));
+    for turn in 0..120 {
+        sim.puppet("web-1").powered = turn % 2 == 1;
+        receive(&mut sim, 70, &Err(down()));
+    }
+    let all = heard(&mut sim, 400);
+    assert_eq!((all.len(), &*all[0], &*all[99]), (100, "7 halted at web-1", "1 back from web-1"));
+}
