@@ -37,7 +37,7 @@ struct Overview {
     /// The address in use, or why there is no link.
     link: String,
     /// Seconds by which this machine's clock is ahead of the coordinator's.
-    clock_offset: Option<i64>,
+    clock_offset_seconds: Option<i64>,
     certificate_expires_at: Option<Moment>,
     transport: Option<Transport>,
     revision: Option<u64>,
@@ -84,7 +84,7 @@ impl Overview {
             fleet,
             connected: false,
             link,
-            clock_offset: None,
+            clock_offset_seconds: None,
             certificate_expires_at,
             transport: None,
             revision: None,
@@ -108,7 +108,7 @@ impl Overview {
 }
 
 pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Reports) -> Answer {
-    let clock_offset = link.session().map(|session| session.clock_offset());
+    let clock_offset_seconds = link.session().map(|session| session.clock_offset());
     let transport = link.session().map(|session| session.channel.transport());
     let (connected, link) = match link {
         LinkState::Up(session) => (true, format!("connected to {}", session.channel)),
@@ -120,7 +120,7 @@ pub fn of_running(layout: &Layout, stamp: &Stamp, link: &LinkState, reports: &Re
         running: true,
         pid: Some(std::process::id()),
         connected,
-        clock_offset,
+        clock_offset_seconds,
         transport,
         revision: reports.header.as_ref().map(|header| header.revision),
         enforce: reports.header.as_ref().map(|header| header.enforce),
@@ -172,7 +172,7 @@ impl Display for Overview {
             false => row(f, "agent", "not running")?,
         }
         row(f, "link", &self.link)?;
-        if let Some(how) = self.clock_offset.and_then(muster_shared::clock::discrepancy) {
+        if let Some(how) = self.clock_offset_seconds.and_then(muster_shared::clock::discrepancy) {
             row(f, "clock", format_args!("wrong here or there: it is {how} the coordinator's"))?;
         }
         if let Some(revision) = self.revision {
@@ -242,7 +242,7 @@ mod tests {
         let expected = json!({
             "running": true, "pid": std::process::id(), "commit": "3f2c1ab", "version": "0.1.0",
             "id": "0123456789ab", "name": "lb-1", "pool": "lb", "fleet": "prod",
-            "connected": false, "link": "connecting", "transport": null, "clock_offset": null,
+            "connected": false, "link": "connecting", "transport": null, "clock_offset_seconds": null,
             "certificate_expires_at": "2027-01-15T08:00:00Z", "paused_until": "9999-12-31T23:59:59Z",
             "revision": null, "enforce": null, "converged": false, "healthy": false, "busy": null, "failure": null,
             "resources": [], "checks": [], "backends": [],

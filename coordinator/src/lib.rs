@@ -2,10 +2,22 @@
 //!
 //! `fleet` reads what the operator wants, `world` holds what is known, `plan` decides, and `engine` carries the
 //! decisions out; none of the last three does I/O. `daemon` ties them to `store`, `links`, `providers` and `api`.
+//!
+//! # What is stable
+//!
+//! The Rust interface is not: the crate is not published, and its public modules are there for the program, the tests
+//! and the fuzzer. These are, because scripts and later releases meet in them:
+//!
+//! - the commands, their flags and variables, their exit statuses and their JSON;
+//! - the keys of the fleet file, and the names that templates see;
+//! - the routes and fields of the HTTP API, the metrics, and the notices of webhooks;
+//! - the records of the store, a backup and a saved plan.
 
 mod api;
 mod backup;
+#[doc(hidden)]
 pub mod bootstrap;
+#[doc(hidden)]
 pub mod cli;
 mod cluster;
 mod daemon;
@@ -15,13 +27,16 @@ mod fleet;
 mod links;
 mod metrics;
 mod outbound;
+#[doc(hidden)]
 pub mod pki;
 mod plan;
 #[cfg(any(test, fuzzing))]
+#[doc(hidden)]
 pub mod properties;
+#[doc(hidden)]
 pub mod providers;
+#[doc(hidden)]
 pub mod store;
+mod web;
 mod webhook;
 mod world;
-
-mod web;

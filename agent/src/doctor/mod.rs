@@ -154,7 +154,7 @@ fn check_status(checkup: &mut Checkup, status: &Value) {
         true => checkup.ok("session", link),
         false => checkup.fault("session", link, "mend what is named above, if anything; the agent keeps trying"),
     }
-    if let Some(offset) = status["clock_offset"].as_i64() {
+    if let Some(offset) = status["clock_offset_seconds"].as_i64() {
         match clock::discrepancy(offset) {
             Some(how) => checkup.warn("clock", &format!("it is {how} the coordinator's"), "set the one that is wrong"),
             None => checkup.ok("clock", "it agrees with the coordinator's"),

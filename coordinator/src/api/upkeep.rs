@@ -16,6 +16,7 @@ use crate::plan::upkeep::drain;
 use crate::world::{DrainCause, Moment, Node, Now, RebootStep, World};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "MaintenanceView")]
 pub struct UpkeepView {
     pub id: NodeId,
     pub name: Hostname,
@@ -54,7 +55,7 @@ struct ReplaceQuery {
     allow_destroy: bool,
 }
 
-/// The node that the work is on. Its name may pass to a successor, so its upkeep is followed by this.
+/// The node that the work is on. Its name may pass to a successor, so the work is followed by this.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "NodeReference")]
 pub struct Subject {
@@ -63,7 +64,7 @@ pub struct Subject {
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::get("/v1/nodes/{name}/upkeep", Role::Read, "get_upkeep", "Follows the work on a node", upkeep),
+        Route::get("/v1/nodes/{name}/maintenance", Role::Read, "get_maintenance", "Follows work on a node", upkeep),
         Route::post("/v1/nodes/{name}/drain", Role::Admin, "drain_node", "Moves traffic away from a node", drain),
         Route::post("/v1/nodes/{name}/undrain", Role::Admin, "undrain_node", "Ends a drain", undrain),
         Route::post("/v1/nodes/{name}/replace", Role::Admin, "replace_node", "Brings up a successor", replace),

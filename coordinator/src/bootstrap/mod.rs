@@ -5,6 +5,8 @@ mod limits;
 pub(crate) mod port;
 mod user_data;
 
-pub use self::digest::{Sha256, digests};
-pub use self::port::{agents, port};
-pub use self::user_data::{check_own, user_data};
+pub use self::digest::Sha256;
+pub(crate) use self::digest::digests;
+pub(crate) use self::port::{agents, port};
+pub(crate) use self::user_data::check_own;
+pub use self::user_data::user_data;

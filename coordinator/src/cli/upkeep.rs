@@ -75,7 +75,7 @@ impl<'a> Watch<'a> {
     /// Gives the node as it is once nothing is `pending`, or `None` if it has left.
     async fn until(&mut self, id: &NodeId, pending: fn(&UpkeepView) -> &Option<String>) -> Result<Option<UpkeepView>> {
         loop {
-            let reason = match self.client.get::<Option<UpkeepView>>(&["nodes", id.as_str(), "upkeep"]).await {
+            let reason = match self.client.get::<Option<UpkeepView>>(&["nodes", id.as_str(), "maintenance"]).await {
                 Ok(Some(view)) => match pending(&view).as_ref().filter(|_| !self.waiting.no_wait) {
                     Some(reason) => format!("{}: {reason}", view.name),
                     None => return Ok(Some(view)),

@@ -1,6 +1,6 @@
 //! Where the coordinator keeps what it must not forget.
 
-pub mod blobs;
+pub(crate) mod blobs;
 mod embedded;
 pub mod etcd;
 mod location;
