@@ -50,6 +50,8 @@ impl Engine {
         let shift = |date: &mut Timestamp| *date = date.checked_add(jump).unwrap_or(*date);
         let world = &mut self.world;
         world.join_tokens.update_where(|_| true, |token| shift(&mut token.expires_at));
+        world.api_tokens.update_where(|_| true, |token| token.expires_at.iter_mut().for_each(shift));
+        world.notices.update_where(|_| true, |notice| shift(&mut notice.at));
         world.secrets.update_where(|_| true, |secret| shift(&mut secret.added_at));
         world.releases.update_where(|_| true, |release| shift(&mut release.added_at));
         world.servers.update_where(|_| true, |server| shift(&mut server.since));

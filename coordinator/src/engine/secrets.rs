@@ -27,7 +27,10 @@ impl Engine {
             )));
         }
         let fingerprint = self.vault.fingerprint(purpose, value);
-        if !self.world.secrets.contains_key(&fingerprint) {
+        if self.world.secrets.contains_key(&fingerprint) {
+            // A saved plan may name it from now on.
+            self.world.secrets.update(&fingerprint, |secret| secret.added_at = now.wall);
+        } else {
             let sealed = self.vault.seal(value).map_err(|error| Refusal::Conflict(error.to_string()))?;
             self.world.secrets.insert(fingerprint, Secret { sealed, added_at: now.wall });
             self.renew_mask();

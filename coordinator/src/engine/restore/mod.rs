@@ -48,6 +48,8 @@ impl Engine {
             }
         }
         self.world.transit.update(|transit| *transit = Transit::default());
+        // A VIP that has moved since these records did not fail over just now.
+        self.world.vip_holders.remove_where(|_, _| true);
         self.review_machines();
     }
 

@@ -1,9 +1,11 @@
+use muster_shared::blob::Hash;
 use muster_shared::token::Secret;
 use muster_shared::wire::Message;
 
-use super::sim::Sim;
+use super::sim::{Sim, author};
 use crate::api::identity::{clock_problem, warnings};
 use crate::engine::{Admission, Report};
+use crate::world::{ApiToken, Role};
 
 const CHECK: &str = "restart = 'app'\n[[checks]]\nname = 'app'\ntcp = '127.0.0.1:80'";
 const YEAR: i64 = 31_556_952;
@@ -30,6 +32,23 @@ fn a_token_lasts_its_hour_wherever_the_clock_jumps_to() {
         sim.restart();
         sim.advance(10);
         assert!(!is_good(&mut sim, secret));
+    }
+}
+
+#[test]
+fn an_api_token_lasts_its_hour_wherever_the_clock_jumps_to() {
+    for skew in [30 * YEAR, -30 * YEAR] {
+        let (mut sim, hash) = (Sim::converged("[pools.web]", &[]), Hash([1; 32]));
+        sim.act(|engine, now| {
+            let expires_at = Some(now.wall + jiff::SignedDuration::from_hours(1));
+            let token = ApiToken { hash, role: Role::Read, author: author(), created_at: now.wall, expires_at };
+            engine.add_api_token("ci".parse().unwrap(), token, now).unwrap();
+        });
+        sim.skew = skew;
+        sim.advance(3590);
+        assert!(sim.engine.world.api_token(hash, sim.now()).is_ok());
+        sim.advance(20);
+        assert!(sim.engine.world.api_token(hash, sim.now()).is_err());
     }
 }
 

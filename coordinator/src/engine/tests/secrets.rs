@@ -5,6 +5,7 @@ use muster_shared::desired::Resource;
 use super::exports::{POOLS, fleet};
 use super::sim::{Sim, author};
 use crate::engine::{Proposal, Refusal};
+use crate::store::blobs::UNUSED_GRACE;
 use crate::world::RolloutState;
 
 impl Sim {
@@ -126,4 +127,23 @@ fn a_long_secret_in_the_name_of_an_export_that_is_left_out_is_masked() {
     for said in [sim.export_events(), sim.engine.export_problems(), planned].map(|lines| lines.join("\n")) {
         assert!(said.contains("export key/(secret) of web-1 is left out") && !said.contains("hush"), "{said}");
     }
+}
+
+#[test]
+fn each_upload_of_a_value_keeps_it_for_a_saved_plan_anew() {
+    let mut sim = Sim::converged("[pools.web]", &[]);
+    let upload = |sim: &mut Sim| sim.act(|engine, now| engine.upload_secret(b"a private key", now)).unwrap();
+    let value = upload(&mut sim);
+    let is_kept_after_most_of_its_grace = |sim: &mut Sim| {
+        sim.act(|engine, now| {
+            let most = UNUSED_GRACE * 3 / 4;
+            engine.world.secrets.update(&value, |secret| secret.added_at -= most);
+            engine.collect_secrets(None, now);
+            engine.world.secrets.contains_key(&value)
+        })
+    };
+    assert!(is_kept_after_most_of_its_grace(&mut sim));
+    assert_eq!(upload(&mut sim), value);
+    assert!(is_kept_after_most_of_its_grace(&mut sim));
+    assert!(!is_kept_after_most_of_its_grace(&mut sim));
 }
