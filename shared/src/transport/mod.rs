@@ -157,6 +157,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn what_every_released_agent_relies_on_keeps_its_bytes() {
+        assert_eq!((ALPN, SERVER_NAME), (&b"muster/1"[..], "coordinator.muster.invalid"));
+        assert_eq!(BINDING_LABEL, b"EXPORTER-muster-join");
+    }
+
+    #[test]
     fn an_agent_offers_only_the_cheap_key_exchange() {
         let tls = client_tls(Hash([0; 32]), None).unwrap();
         let offered: Vec<_> = tls.crypto_provider().kx_groups.iter().map(|group| group.name()).collect();

@@ -46,7 +46,7 @@ pub(super) async fn run(
     receive: Reader,
 ) -> Result<()> {
     let revision = greeting.stored.as_ref().map(|stored| stored.revision);
-    let (node, welcome) = match Box::pin(begin(links, peer, key, *greeting)).await? {
+    let (node, welcome) = match Box::pin(begin(links, peer, key, greeting)).await? {
         Ok(welcome) => (welcome.node.clone(), Box::new(Message::Welcome(*welcome))),
         Err(refusal) => return Box::pin(conclude(send, &refusal)).await,
     };
@@ -76,7 +76,7 @@ async fn begin(
     links: &Links,
     peer: &Peer,
     key: PublicKey,
-    mut greeting: Greeting,
+    mut greeting: Box<Greeting>,
 ) -> Result<Result<Box<Welcome>, Box<Message>>> {
     let session = peer.session;
     if greeting.was_refused {
@@ -97,7 +97,7 @@ async fn begin(
         .known_as
         .take_if(|place| certificate.and_then(|der| crate::pki::certified_node(&der)).as_ref() != Some(&place.node));
     let (link, addresses) = ((session, remote), links.daemon.all_addresses());
-    let admission = links.daemon.engine.greet(key, link, greeting, addresses).await;
+    let admission = links.daemon.engine.greet(key, link, *greeting, addresses).await;
     let welcome = match admission.map(Admission::into_result) {
         Ok(Ok(welcome)) => welcome,
         Ok(Err(refusal)) => {
