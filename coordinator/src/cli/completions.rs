@@ -24,6 +24,8 @@ enum Shell {
 
 pub fn print(Completions { shell, agent }: Completions) {
     let program = if agent { agent_arguments::Arguments::command() } else { Arguments::command() };
+    let mut program = with_hints(program.version(env!("CARGO_PKG_VERSION")));
+    let rest = if matches!(shell, Shell::Fish) { fish_operands(&program) } else { String::new() };
     let shell = match shell {
         Shell::Bash => clap_complete::Shell::Bash,
         Shell::Zsh => clap_complete::Shell::Zsh,
@@ -31,9 +33,26 @@ pub fn print(Completions { shell, agent }: Completions) {
     };
     let (name, mut script) = (program.get_name().to_owned(), Vec::new());
     // It would panic at a failed write, so it is not given standard output.
-    clap_complete::generate(shell, &mut with_hints(program.version(env!("CARGO_PKG_VERSION"))), name, &mut script);
+    clap_complete::generate(shell, &mut program, name, &mut script);
     // For bash it spells the hyphen of a program's name in two ways, and then no case of the script matches.
     stdout::write(String::from_utf8_lossy(&script).replace("muster__subcmd__agent", "muster__agent").as_bytes());
+    stdout::write(rest.as_bytes());
+}
+
+/// The script for fish knows only of flags, and would offer files after every command.
+fn fish_operands(program: &Command) -> String {
+    fn takes_a_path(command: &Command) -> bool {
+        let is_path = |operand: &Arg| matches!(operand.get_value_hint(), ValueHint::FilePath | ValueHint::DirPath);
+        command.get_positionals().any(is_path) || command.get_subcommands().any(takes_a_path)
+    }
+    let name = program.get_name();
+    let line = |command: &Command| {
+        let words = command.get_positionals().flat_map(Arg::get_possible_values);
+        let words = Vec::from_iter(words.map(|word| word.get_name().to_owned())).join(" ");
+        let condition = format!("__fish_{}_using_subcommand {}", name.replace('-', "_"), command.get_name());
+        format!("complete -c {name} -n '{condition}' -f -a '{words}'\n")
+    };
+    program.get_subcommands().filter(|command| !takes_a_path(command)).map(line).collect()
 }
 
 /// Without a hint, a shell offers files for a pool's name or a duration.

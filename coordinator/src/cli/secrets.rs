@@ -55,6 +55,8 @@ pub async fn run(client: &Client, command: SecretCommand, json: bool) -> Result<
                 remark(format!(
                     "warning: a value of under {SHORTEST_MASKED} bytes is not masked where a program quotes it"
                 ));
+            } else if value.starts_with(b"\xff\xfe") || value.starts_with(b"\xfe\xff") {
+                remark("warning: the value looks like UTF-16, and is stored as it is; a token or a URL must be UTF-8");
             }
             let request = client.request(Method::PUT, &["secrets", name.as_str()])?;
             let request = request.query(&[("base_version", base_version)]).body(value.to_vec());

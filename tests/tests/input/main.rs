@@ -46,6 +46,7 @@ fn typed_files_are_read_as_text_and_managed_content_stays_byte_for_byte() {
     coordinator.write("fleet.toml", as_windows_saves(fleet));
     coordinator.set_secret("line", "\u{feff}pass word\r\n");
     coordinator.set_secret("key", "first\r\nsecond\r\n");
+    run_with_input(&mut coordinator.command(&["secret", "set", "wide"]), as_windows_saves("token")).says("like UTF-16");
     coordinator.run(&["apply", "fleet.toml", "--yes"]).ok();
 
     let agent = Agent::join(&coordinator, "edge", "edge-1");

@@ -125,7 +125,9 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
     let vips = vips::vips(root, &selectable, &entries, sources);
     let host = host::host(root, &selectable, &vips, &entries);
     let exec = agent.as_ref().and_then(|agent| agent.read("exec", Item::flag)).unwrap_or(true);
+    let webhooks = webhooks::webhooks(root, sources);
     let vars = vars(root);
+    // Every key is read by now. One that came after `name?` would be reported as unknown.
     let fleet = Fleet {
         name: name?,
         domain,
@@ -140,7 +142,7 @@ fn fleet(root: &Table<'_>, sources: &mut Sources) -> Option<Fleet> {
         collects,
         vips,
         host,
-        webhooks: webhooks::webhooks(root, sources),
+        webhooks,
         exec,
         templates: std::mem::take(&mut sources.templates),
         template_secrets: std::mem::take(&mut sources.template_secrets),

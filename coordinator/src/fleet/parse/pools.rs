@@ -132,15 +132,20 @@ fn provider_of<'a>(table: &Table<'_>, providers: &'a BTreeMap<Name, Provider>) -
     let (provider, size, listed) = (table.get("provider"), table.get("size"), table.get("machines"));
     let Some(item) = provider else {
         let stray = size.or(listed)?;
+        cloud::overlook_pool(table);
         let help = "add provider = \"...\"; without one, machines join with a token";
         return stray.fail(format!("`{}` needs a provider", stray.key()), help);
     };
-    let provider: Name = item.parse()?;
-    providers.get_key_value(&provider).or_else(|| {
+    let found = item.parse::<Name>().and_then(|provider| {
+        providers.get_key_value(&provider).or_else(|| {
+            let help = item.closest(provider.as_str(), providers.keys().map(Name::as_str));
+            item.fail(format!("there is no provider {provider}"), help.unwrap_or(format!("add [providers.{provider}]")))
+        })
+    });
+    if found.is_none() {
         cloud::overlook_pool(table);
-        let help = item.closest(provider.as_str(), providers.keys().map(Name::as_str));
-        item.fail(format!("there is no provider {provider}"), help.unwrap_or(format!("add [providers.{provider}]")))
-    })
+    }
+    found
 }
 
 fn rack(table: &Table<'_>, pool: &Name, provider: &Name, common: &Access, taken: &mut Taken) -> Option<Rack> {

@@ -104,6 +104,19 @@ fn every_table_has_the_same_keys_in_the_schema_and_in_the_parser() {
 }
 
 #[test]
+fn a_key_that_is_wrong_or_missing_makes_no_other_unknown() {
+    let sample = Sample::new();
+    for table in sample.tables() {
+        for key in sample.fleet.pointer(&table.place).unwrap().as_object().unwrap().keys() {
+            for wrong in [Some(json!(1.5)), None] {
+                let error = sample.with(&table, key, wrong).err().unwrap_or_default();
+                assert!(!error.contains("unknown key"), "{}/{key}: {error}", table.place);
+            }
+        }
+    }
+}
+
+#[test]
 fn defaults_bounds_words_and_required_keys_are_the_parsers() {
     let sample = Sample::new();
     let (tables, mut defaults) = (sample.tables(), 0);

@@ -8,13 +8,15 @@ use muster_tests::{Build, repository, run, run_with_input};
 use super::on_terminal;
 
 /// What is typed before Tab, and what stands there afterwards.
-const COMPLETED: [(&str, &str); 8] = [
+const COMPLETED: [(&str, &str); 10] = [
     ("muster roll", "muster roll"),
     ("muster node dra", "muster node drain"),
     ("muster join-token create --us", "muster join-token create --uses"),
     ("muster apply --wait on", "muster apply --wait online"),
     ("muster apply --plan sav", "muster apply --plan saved.json"),
     ("muster nodes --pool sav", "muster nodes --pool sav"),
+    ("muster check sav", "muster check saved.json"),
+    ("muster completions z", "muster completions zsh"),
     ("muster-agent export rep", "muster-agent export replace"),
     ("muster-agent install --def", "muster-agent install --defer-join"),
 ];
@@ -51,10 +53,15 @@ fn tab_completes_both_programs_in_bash_and_zsh() {
 #[test]
 fn fish_offers_the_same() {
     let home = home_with_scripts("fish");
-    let asks = COMPLETED[1..].iter().map(|(typed, _)| format!("; echo (complete -C '{typed}' | cut -f1)"));
+    let typed = COMPLETED[1..].iter().map(|(typed, _)| *typed);
+    let typed = typed.chain(["muster node show sav", "muster restore sav", "muster serve --etcd-ca-file sav"]);
+    let asks = typed.map(|typed| format!("; echo (complete -C '{typed}' | cut -f1)"));
     let script = format!("source _muster; source _muster-agent{}", asks.collect::<String>());
     let offered = run(Command::new("fish").args(["-N", "-c", &script]).current_dir(&home).env("HOME", home.path()));
-    assert_eq!(offered.ok(), "drain\n--uses\nonline\nsaved.json\n\nreplace\n--defer-join");
+    assert_eq!(
+        offered.ok(),
+        "drain\n--uses\nonline\nsaved.json\n\nsaved.json\nzsh\nreplace\n--defer-join\n\nsaved.json\nsaved.json"
+    );
 }
 
 #[test]
