@@ -57,14 +57,14 @@ fn with_a_fleet(then: impl FnOnce(&Coordinator)) {
 }
 
 #[test]
-#[ignore = "rewrites docs/images/dashboard.png"]
+#[ignore = "rewrites docs/dashboard.png"]
 fn screenshot() {
     with_a_fleet(|coordinator| {
         let browser = Browser::signed_in(coordinator);
         browser.resize(1280, 860);
         browser.prefer("light");
         browser.sees(".waves li", "Wave 3soaking");
-        std::fs::write("../docs/images/dashboard.png", browser.screenshot()).unwrap();
+        std::fs::write("../docs/dashboard.png", browser.screenshot()).unwrap();
     });
 }
 

@@ -7,7 +7,7 @@ use muster_shared::report::{BackendStatus, ResourceState, ResourceStatus, Status
 use muster_tests::Coordinator;
 use serde_json::json;
 
-use crate::browser::{Browser, DOWN, ENTER, ESCAPE};
+use crate::browser::{Browser, DOWN, ENTER, ESCAPE, TAB};
 use crate::puppet::{Puppet, VIP, failing, peer};
 
 const HOSTILE: &str = "<img src=//127.0.0.1:9/ onerror=hacked=1><script>hacked=1</script>&amp;\"'";
@@ -34,6 +34,7 @@ fn an_operator_sees_the_fleet_by_keyboard_on_a_phone_and_in_the_dark_and_no_node
     let browser = Browser::start();
     a_shared_link_opens_after_signing_in(&browser, &coordinator);
     what_nodes_say_arrives_by_itself_and_stays_text(&browser, &hostile, &balancer);
+    no_two_states_differ_in_colour_alone(&browser);
     keys_are_enough(&browser);
     nothing_is_wider_than_a_phone(&browser);
     the_theme_follows_the_system_until_it_is_chosen(&browser);
@@ -46,7 +47,9 @@ fn an_operator_sees_the_fleet_by_keyboard_on_a_phone_and_in_the_dark_and_no_node
     assert_eq!(of_the_page.find(|url| !url.starts_with(&origin)), None);
     assert!(!requests.iter().any(|url| url.ends_with("/v1/nodes")), "{requests:?}");
 
+    a_failed_lookup_is_not_shown_as_empty(&browser);
     another_origin_can_do_nothing(&browser, &coordinator);
+    a_remembered_token_outlasts_a_false_link_but_not_signing_out(&browser, &coordinator);
 }
 
 fn a_shared_link_opens_after_signing_in(browser: &Browser, coordinator: &Coordinator) {
@@ -102,6 +105,43 @@ fn what_nodes_say_arrives_by_itself_and_stays_text(browser: &Browser, hostile: &
     }
     browser.sees("main", "held by lb-1");
     browser.sees("main", "1 of 2 backends up");
+}
+
+fn no_two_states_differ_in_colour_alone(browser: &Browser) {
+    let clashes = "import('/assets/states.js').then(({ NODE_STATES: all, lookOf }) => [all.length > 10, all.filter(
+        a => all.some(b => lookOf(a).shape === lookOf(b).shape && lookOf(a).tone !== lookOf(b).tone))])";
+    assert_eq!(browser.eval(clashes), json!([true, []]));
+}
+
+fn a_failed_lookup_is_not_shown_as_empty(browser: &Browser) {
+    browser.devtools("Network.enable", json!({}));
+    browser.devtools("Network.setBlockedURLs", json!({"urls": ["*/load", "*/events?node=*"]}));
+    browser.go("#/nodes/lb-1");
+    browser.sees(".notice", "Cannot read its load");
+    browser.go("#/events?node=lb-1");
+    browser.sees(".notice", "Cannot read its events");
+    assert!(!browser.texts("main")[0].contains("No events"));
+    browser.devtools("Network.setBlockedURLs", json!({"urls": []}));
+    browser.sees(".events", "joined");
+}
+
+fn a_remembered_token_outlasts_a_false_link_but_not_signing_out(browser: &Browser, coordinator: &Coordinator) {
+    let kept = || browser.eval("[sessionStorage.length, localStorage.getItem('muster-token')]");
+    browser.click(".tool.out");
+    assert_eq!(kept(), json!([0, null]));
+    assert!(!browser.texts("body")[0].contains("shop"));
+    let token = coordinator.api_token("remembered", "read");
+    browser.press(&format!("{token}{TAB} {TAB}{ENTER}"));
+    browser.sees("#connection", "Live");
+
+    browser.go("#token=false");
+    browser.sees("[role=alert]", "refuses the token");
+    assert_eq!(kept(), json!([0, token]));
+    browser.open(&coordinator.http_url());
+    browser.sees("#connection", "Live");
+    browser.click(".tool.out");
+    assert_eq!(kept(), json!([0, null]));
+    assert!(!browser.requests().iter().any(|url| url.contains(&token)));
 }
 
 fn keys_are_enough(browser: &Browser) {

@@ -1,6 +1,6 @@
 //! `GET /v1/stream` as another program reads it.
 
-use muster_tests::{Coordinator, wait_for_some};
+use muster_tests::{Coordinator, wait_for, wait_for_some};
 use serde_json::{Value, json};
 
 use crate::puppet::{Puppet, failing};
@@ -107,4 +107,17 @@ fn nodes_come_once_then_only_as_they_change_and_an_idle_fleet_sends_only_pings()
     drop(puppets);
     coordinator.run(&["node", "remove", "web-1"]).ok();
     while reader.next("nodes")["removed"] != json!([nodes[0].id]) {}
+}
+
+#[test]
+fn the_stream_beyond_the_limit_is_refused_until_another_ends() {
+    let coordinator = Coordinator::start_with_http();
+    let (token, (runtime, client)) = (coordinator.api_token("bot", "read"), crate::http_client());
+    let request = client.get(format!("{}/v1/stream", coordinator.http_url())).bearer_auth(&token);
+    let open = || runtime.block_on(async { request.try_clone().unwrap().send().await }).unwrap();
+    let mut streams = Vec::from_iter((0..100).map(|_| open()));
+    assert!(streams.iter().all(|stream| stream.status() == 200));
+    coordinator.http(Some(&token)).get("/v1/stream").fails(429, "100 streams are open");
+    streams.pop();
+    wait_for("a place", || open().status() == 200);
 }

@@ -71,7 +71,7 @@ async function follow(own) {
   const message = (type, data) => {
     if (type === "hello") {
       get(`events?limit=${fleet.MOST_EVENTS}`).then(
-        (events) => own === attempt && intake.earlierEvents(events),
+        (events) => own === attempt && message("earlier", events),
         () => own.abort("its events cannot be read"),
       );
     }
@@ -91,9 +91,10 @@ async function follow(own) {
   }
 }
 
+/** @param {string} why Nothing, if the operator has asked for it. */
 export function signOut(why = "") {
   hangUp();
-  forgetToken();
+  forgetToken(why ? "this" : "any");
   fleet.forget();
   Object.assign(connection, { state: "signed-out", why, heardAt: 0 });
   redraw();

@@ -1,7 +1,6 @@
 // The page's copy of the fleet.
 
 import { naturalKey } from "./format.js";
-import { redraw } from "./redraw.js";
 import { stateOf } from "./states.js";
 
 export const MOST_EVENTS = 2000;
@@ -39,45 +38,47 @@ export function forget() {
 
 /** What one connection brings. The old copy stays on show until the new one is whole. */
 export class Intake {
+  /** @type {StatusView | null} */
+  #status = null;
   /** @type {Map<string, Member>} */
   #nodes = new Map();
   /** @type {Map<string, VipView>} */
   #vips = new Map();
   /** @type {AuditEvent[]} */
   #events = [];
-  #awaited = new Set(["status", "nodes", "vips"]);
+  #awaited = new Set(["status", "nodes", "vips", "earlier"]);
 
   isWhole() {
     return this.#awaited.size === 0;
   }
 
   /**
-   * @param {string} type
+   * @param {string} type That of a message of the stream, or "earlier" for the events before it.
    * @param {any} data
    */
   take(type, data) {
     if (type === "status") {
       // The coordinator has been upgraded, and its page with it.
       if (status && status.coordinator.commit !== data.coordinator.commit) location.reload();
-      status = data;
+      this.#status = data;
     } else if (type === "nodes") {
       merge(this.#nodes, data, (node) => [node.id, member(node)]);
-      if (!data.more) [nodes, counted] = [this.#nodes, null];
     } else if (type === "vips") {
       merge(this.#vips, data, (vip) => [vipKey(vip), vip]);
-      if (!data.more) vips = [...this.#vips.values()].sort((a, b) => compare(naturalKey(a.name), naturalKey(b.name)));
-    } else if (type === "event" && data.id > (this.#events.at(-1)?.id ?? 0)) {
-      if (this.#events.push(data) > MOST_EVENTS) this.#events.shift();
+    } else if (type === "event") {
+      if (data.id > (this.#events.at(-1)?.id ?? 0) && this.#events.push(data) > MOST_EVENTS) this.#events.shift();
+    } else if (type === "earlier") {
+      // They may overlap those that the stream has brought.
+      const last = data.at(-1)?.id ?? 0;
+      this.#events = [...data, ...this.#events.filter((event) => event.id > last)].slice(-MOST_EVENTS);
     }
-    if (!data.more) this.#awaited.delete(type);
-  }
-
-  /** @param {AuditEvent[]} earlier May overlap those that the stream has brought. */
-  earlierEvents(earlier) {
-    const last = earlier.at(-1)?.id ?? 0;
-    this.#events = [...earlier, ...this.#events.filter((event) => event.id > last)].slice(-MOST_EVENTS);
-    events = this.#events;
-    redraw();
+    if (data.more) return;
+    const isLastAwaited = this.#awaited.delete(type);
+    if (!this.isWhole()) return;
+    [status, events] = [this.#status, this.#events];
+    if (isLastAwaited || type === "nodes") [nodes, counted] = [this.#nodes, null];
+    if (isLastAwaited || type === "vips")
+      vips = [...this.#vips.values()].sort((a, b) => compare(naturalKey(a.name), naturalKey(b.name)));
   }
 }
 

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import * as fleet from "./fleet.js";
 import { count, number } from "./format.js";
 import { Lookup } from "./lookup.js";
-import { card, note } from "./parts.js";
+import { card, note, unread } from "./parts.js";
 import { link } from "./route.js";
 import { badge, glyph, NODE_STATES } from "./states.js";
 
@@ -16,8 +16,8 @@ const declared = new Lookup();
 
 /** @param {fleet.Census} census */
 export function map(census) {
-  const pools = declared.of("pools", fleet.status?.rollout?.revision).value ?? [];
-  const byName = new Map(pools.map((pool) => [pool.name, pool]));
+  const { value: pools, error } = declared.of("pools", fleet.status?.rollout?.revision);
+  const byName = new Map(pools?.map((pool) => [pool.name, pool]));
   const names = [...new Set([...byName.keys(), ...census.pools.keys()])].sort();
   const all = census.members.length;
   const sections = names.map((name) => {
@@ -44,7 +44,8 @@ export function map(census) {
   return card(
     "Pools",
     tally(census.states),
-    sections.length ? h("div.pools", {}, sections) : note("The fleet has no pool."),
+    (error || (!pools && sections.length === 0)) && unread("the pools", error),
+    sections.length ? h("div.pools", {}, sections) : pools && note("The fleet has no pool."),
   );
 }
 

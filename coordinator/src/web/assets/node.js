@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import * as fleet from "./fleet.js";
 import { bytes, count, duration, moment, shortCommit } from "./format.js";
 import { Lookup } from "./lookup.js";
-import { card, eventList, meter, note, notice, paged, prose, stateList, time } from "./parts.js";
+import { card, eventList, meter, note, notice, paged, prose, stateList, time, unread } from "./parts.js";
 import { link } from "./route.js";
 import { badge, stateOf } from "./states.js";
 import { tableLink } from "./table.js";
@@ -33,7 +33,7 @@ export function nodeView(name) {
   );
   if (!node) return [heading, error ? notice("failed", error) : note("Reading the node…")];
 
-  const points = loads.of(`${path}/load`, beat, node.sample?.uptime_seconds).value ?? [];
+  const recent = loads.of(`${path}/load`, beat, node.sample?.uptime_seconds);
   const allEvents = h("a", { href: link("events", "", { node: node.name }) }, "All of its events");
   return [
     heading,
@@ -46,7 +46,7 @@ export function nodeView(name) {
         "div",
         {},
         conditions(node),
-        load(node, points),
+        recent.value ? load(node, recent.value) : card("Load", null, unread("its load", recent.error)),
         resources(node),
         card("Events", allEvents, eventList(node.events.toReversed())),
       ),
@@ -126,7 +126,8 @@ function load({ sample, facts }, points) {
 
 /** @param {NodeDetail} node */
 function nothing(node) {
-  return note(node.online ? "None." : "Unknown while the node is not connected.");
+  if (!node.online) return note("Unknown while the node is not connected.");
+  return note(node.state === "working" ? "None reported yet." : "None.");
 }
 
 /** @param {NodeDetail} node */

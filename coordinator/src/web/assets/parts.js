@@ -22,11 +22,20 @@ export function note(...content) {
 }
 
 /**
- * Sets what stands between backticks as a command.
+ * Stands in for an answer that has not come, which must not pass for an empty one.
+ * @param {string} what
+ * @param {string | undefined} error
+ */
+export function unread(what, error) {
+  return error ? notice("failed", `Cannot read ${what}: ${error}.`) : note(`Reading ${what}…`);
+}
+
+/**
+ * Sets Muster's commands, which stand between backticks, as code.
  * @param {string} text
  */
 export function prose(text) {
-  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+  return text.split(/`(muster[^`]*)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 }
 
 /**

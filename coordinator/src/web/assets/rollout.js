@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import * as fleet from "./fleet.js";
 import { count, duration, number, shortCommit } from "./format.js";
 import { Lookup } from "./lookup.js";
-import { card, meter, nodeLink, note, notice, paged, prose, stateList, time } from "./parts.js";
+import { card, meter, nodeLink, note, notice, paged, prose, stateList, time, unread } from "./parts.js";
 import { link } from "./route.js";
 import { badge, glyph, lookOf } from "./states.js";
 
@@ -28,16 +28,18 @@ export function rolloutView(subject) {
     state,
     detail: [summary, h("br"), time(created_at), ` by ${author}`],
   }));
-  const missing = value
-    ? notice("failed", `The history has no revision ${subject}.`)
-    : note(error ?? "Reading the history…");
+  const missing = value ? notice("failed", `The history has no revision ${subject}.`) : unread("the history", error);
   return [
     h("div.heading", {}, h("h1", {}, `Revision ${shown?.revision ?? subject}`), shown && badge(shown.state)),
     h(
       "div.columns",
       {},
       h("div", {}, shown ? details(shown) : missing),
-      h("div", {}, card("History", null, stateList(lines))),
+      h(
+        "div",
+        {},
+        card("History", null, paged(lines, "revisions", 20, stateList), shown && error && unread("the history", error)),
+      ),
     ),
   ];
 }

@@ -18,20 +18,23 @@ function stored(use) {
 export let token = stored(() => sessionStorage.getItem("muster-token") ?? localStorage.getItem("muster-token"));
 
 /**
+ * A remembered token stays unless another is to be remembered, since any site can link here with a false one.
  * @param {string} given
  * @param {boolean} remember Beyond this tab.
  */
 export function keepToken(given, remember) {
-  forgetToken();
   token = given;
-  stored(() => (remember ? localStorage : sessionStorage).setItem("muster-token", given));
+  stored(() => {
+    sessionStorage.removeItem("muster-token");
+    (remember ? localStorage : sessionStorage).setItem("muster-token", given);
+  });
 }
 
-export function forgetToken() {
+/** @param {"this" | "any"} which A refusal says nothing of a token that another tab has remembered. */
+export function forgetToken(which) {
   stored(() => {
-    // Another tab may have remembered a newer one.
     for (const storage of [sessionStorage, localStorage]) {
-      if (storage.getItem("muster-token") === token) storage.removeItem("muster-token");
+      if (which === "any" || storage.getItem("muster-token") === token) storage.removeItem("muster-token");
     }
   });
   token = null;

@@ -20,9 +20,19 @@ export function vipsView(subject) {
 }
 
 /** @param {VipView} vip */
-function standing({ holder, problem }) {
+function standing({ holder, problem, peers }) {
   if (holder) return { state: problem ? "unhealthy" : "yes", word: `held by ${holder}` };
-  return problem ? { state: "failed", word: "no single holder" } : { state: "unknown", word: "holder unknown" };
+  if (peers.some((peer) => peer.state === "master")) return { state: "failed", word: "several holders" };
+  const isKnown = problem && peers.every((peer) => peer.state !== "unknown");
+  return isKnown ? { state: "failed", word: "no holder" } : { state: "unknown", word: "holder unknown" };
+}
+
+/**
+ * One that has not called since the coordinator started is unknown, and not offline.
+ * @param {VipView["peers"][number]} peer
+ */
+function peerState({ node, state }) {
+  return fleet.census().byName.get(node)?.state === "offline" ? "offline" : state;
 }
 
 /** @param {BackendView} backend */
@@ -35,14 +45,19 @@ function serving(backends) {
   return backends.filter((backend) => backendState(backend) === "up").length;
 }
 
+/** @param {BackendView[]} backends */
+function tally(backends) {
+  const [all, unknown] = [count(backends.length, "backend"), backends.filter(({ up }) => up === null).length];
+  if (unknown > 0 && unknown === backends.length) return `${all}, state unknown`;
+  return `${number(serving(backends))} of ${all} up${unknown > 0 ? `, ${number(unknown)} unknown` : ""}`;
+}
+
 /**
  * @param {VipView} vip
  * @returns {import("./parts.js").Line}
  */
 export function vipLine(vip) {
-  const services = vip.services.map(
-    ({ name, backends }) => `${name}: ${number(serving(backends))} of ${number(backends.length)} up`,
-  );
+  const services = vip.services.map(({ name, backends }) => `${name}: ${tally(backends)}`);
   const name = h("a", { href: link("vips", vip.name) }, vip.name);
   return { name, ...standing(vip), detail: [vip.addresses.join(", "), ...services].join(" · ") };
 }
@@ -52,7 +67,7 @@ function vipCard(vip) {
   const { state, word } = standing(vip);
   const peers = vip.peers.map((peer) => ({
     name: nodeLink(peer.node),
-    state: peer.online ? peer.state : "offline",
+    state: peerState(peer),
     detail: [peer.drained && "drained", peer.problem].filter(Boolean).join("; "),
   }));
   const origin = [
@@ -91,7 +106,7 @@ function service({ name, port, backends }) {
   return h(
     "div",
     { key: name },
-    subheading(`${name}, port ${port}`, `${number(serving(backends))} of ${count(backends.length, "backend")} up`),
+    subheading(`${name}, port ${port}`, tally(backends)),
     meter(serving(backends), backends.length),
     paged(
       backends.toSorted((a, b) => rank(a) - rank(b)),
