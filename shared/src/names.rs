@@ -17,11 +17,14 @@ pub struct BadName {
 
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $kind:literal, $check:path) => {
+        name!($(#[$doc])* $type, $kind, $check, std::sync::Arc<str>);
+    };
+    ($(#[$doc:meta])* $type:ident, $kind:literal, $check:path, $text:ty) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
         #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[serde(try_from = "String")]
-        pub struct $type(std::sync::Arc<str>);
+        pub struct $type(#[cfg_attr(feature = "schema", schemars(with = "String"))] $text);
 
         impl Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -82,7 +85,7 @@ name!(
 );
 name!(
     /// A node's permanent identifier. It outlives changes of name, address and key.
-    NodeId, "node ID", check_node_id
+    NodeId, "node ID", check_node_id, Digits
 );
 name!(
     /// The source revision of a build: a git hash, or whatever `MUSTER_COMMIT` said.
@@ -108,6 +111,37 @@ name!(
     /// `host:port` or `[v6]:port`, resolved anew at each use.
     Endpoint, "address", check_endpoint
 );
+
+/// The text of a [`NodeId`], kept in place: most maps have it as their key, and comparing two follows no pointer.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Digits([u8; 12]);
+
+impl From<String> for Digits {
+    fn from(checked: String) -> Self {
+        Self(checked.as_bytes().try_into().unwrap_or_default())
+    }
+}
+
+impl std::ops::Deref for Digits {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+/// As its text, by which a map may be asked.
+impl std::hash::Hash for Digits {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        std::hash::Hash::hash(&**self, state);
+    }
+}
+
+impl fmt::Debug for Digits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&**self, f)
+    }
+}
 
 type Verdict = Result<(), &'static str>;
 
