@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use muster_shared::report::{self, Status};
+use muster_shared::desired::Resource;
+use muster_shared::report::{self, CheckState, CheckStatus, Status};
 
 use super::judge::progress;
 use super::trial::Stage;
@@ -40,7 +41,8 @@ impl Steward {
         // Before the status, so that the coordinator never pairs a new hostname's verdict with the old name.
         self.wiring.survey.follow(&outcome);
 
-        let Outcome { mut resources, checks, vrrp, backends, .. } = outcome;
+        let Outcome { serial, mut resources, checks, vrrp, backends, .. } = outcome;
+        let checks = if serial == 0 { mandate.map(unchecked).unwrap_or_default() } else { checks };
         resources.extend(self.exports.statuses());
         let failure = failure.as_deref().map(report::message);
         let status = Status {
@@ -66,5 +68,48 @@ impl Steward {
         let release = mandate.and_then(|mandate| mandate.agent.clone());
         let wish = Wish { release, paused: self.paused_until.is_some(), is_settled };
         news::publish(&self.wiring.wishes, wish);
+    }
+}
+
+/// Until the reconciler runs, which a damaged ledger prevents, an empty list of checks would pass for good health.
+fn unchecked(mandate: &Mandate) -> Vec<CheckStatus> {
+    let unknown = |resource: &Resource| match resource {
+        Resource::Check(check) => {
+            Some(CheckStatus { name: check.name.clone(), state: CheckState::Unknown, message: None })
+        }
+        _ => None,
+    };
+    mandate.in_force().iter().filter_map(unknown).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_shared::blob::Hash;
+    use muster_shared::stamp::Stamp;
+    use serde_json::{Value, json};
+    use tokio::sync::watch;
+
+    use super::*;
+    use crate::layout::Layout;
+    use crate::link::Reports;
+    use crate::record::Record;
+
+    #[tokio::test]
+    async fn a_node_whose_checks_have_not_begun_is_not_healthy() {
+        let root = tempfile::tempdir().unwrap();
+        let layout = Layout::new(Some(root.path().into()));
+        layout.prepare().unwrap();
+        let mut stored: Value = include_str!("../record/tests/desired.json").parse().unwrap();
+        stored["resources"].as_array_mut().unwrap().retain(|entry| entry["key"] == "check:web");
+        stored["trial"] = json!(null);
+        std::fs::write(layout.state(Mandate::FILE), stored.to_string()).unwrap();
+        let (commit, arch) = ("3f2c1ab".parse().unwrap(), "x86_64".parse().unwrap());
+        let stamp = Stamp { program: String::new(), commit, version: String::new(), arch };
+
+        let reports = watch::Sender::new(Reports::default());
+        let _never_run = crate::wiring::wire(layout, stamp, Hash([0; 32]), reports.clone()).unwrap();
+        let status = reports.borrow().status.clone();
+        let checks = Vec::from_iter(status.checks.iter().map(|check| (check.name.as_str(), check.state)));
+        assert_eq!((checks, status.is_healthy()), (vec![("web", CheckState::Unknown)], false));
     }
 }
