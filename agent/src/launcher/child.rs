@@ -22,9 +22,10 @@ use crate::layout::Layout;
 
 /// The launcher's own first argument for [`exec`].
 pub const EXEC: &str = "exec-slot";
-/// glibc would keep a heap for each thread that ever ran, and large buffers long after they were freed.
-const FRUGAL_MALLOC: &str =
-    "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072:glibc.pthread.stack_cache_size=0";
+/// glibc would keep a heap for each thread that ever ran, and large buffers long after they were freed, and small
+/// ones in caches, where they keep their free neighbours from being joined.
+const FRUGAL_MALLOC: &str = "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072:\
+    glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:glibc.pthread.stack_cache_size=0";
 const MAX_LINE: usize = 64 << 10;
 
 /// What [`exec`] says in place of the agent.
