@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use muster_shared::agent_arguments::Export;
-use muster_shared::exports::{MAX_SET, Record};
+use muster_shared::exports::{MAX_SET, Record, check_set};
 use muster_shared::text::{clip, one_line, printable_json};
 
 use super::source::{MOST_READ, value_of};
@@ -76,7 +76,7 @@ fn change(layout: &Layout, goes: impl Fn(&Record) -> bool, added: Vec<Record>) -
     }
     // Taking away must work even where the fleet file has since pushed the set past a limit.
     if !added.is_empty() {
-        combine(&records, &gathered).map_err(refused)?;
+        check_set(&combine(&records, &gathered)).map_err(refused)?;
     }
     if records != before {
         Own { records }.write(layout)?;
@@ -85,10 +85,8 @@ fn change(layout: &Layout, goes: impl Fn(&Record) -> bool, added: Vec<Record>) -
 }
 
 fn list(layout: &Layout, json: bool) -> Result<String> {
-    let (mut records, gathered) = stored(layout)?;
-    records.retain(|own| !gathered.records.values().any(|entry| (&entry.kind, &entry.name) == (&own.kind, &own.name)));
-    records.extend(gathered.records.into_values());
-    records.sort();
+    let (own, gathered) = stored(layout)?;
+    let records = combine(&own, &gathered);
     if json {
         return Ok(printable_json(&serde_json::to_string_pretty(&records)?));
     }

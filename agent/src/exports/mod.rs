@@ -40,11 +40,10 @@ record!(Own, "exports.json");
 record!(Gathered, "gathered.json");
 
 /// The whole set, sorted. An entry of the fleet file wins over a program's record.
-fn combine(own: &[Record], gathered: &Gathered) -> Result<Vec<Record>, String> {
+fn combine(own: &[Record], gathered: &Gathered) -> Vec<Record> {
     let all = own.iter().chain(gathered.records.values());
     let by_name: BTreeMap<_, _> = all.map(|record| ((&record.kind, &record.name), record)).collect();
-    let set: Vec<_> = by_name.into_values().cloned().collect();
-    exports::check_set(&set).map(|()| set)
+    by_name.into_values().cloned().collect()
 }
 
 pub struct Exports {
@@ -177,7 +176,8 @@ impl Exports {
     }
 
     fn publish(&mut self) {
-        match self.own.as_ref().map_err(String::clone).and_then(|own| combine(own, &self.gathered)) {
+        let set = self.own.as_ref().map(|own| combine(own, &self.gathered)).map_err(String::clone);
+        match set.and_then(|set| exports::check_set(&set).map(|()| set)) {
             Ok(set) => {
                 self.refusal = None;
                 if self.published.as_deref() != Some(&set) {

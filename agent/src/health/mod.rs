@@ -1,6 +1,7 @@
 //! Runs the node's checks, each on its own clock.
 
 pub(crate) mod probe;
+mod tls;
 mod verdict;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! Looks at managed paths, and gives them a [`Shape`].
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -13,21 +13,12 @@ use muster_shared::{clock, diff, durable};
 use nix::errno::Errno;
 use nix::fcntl::readlinkat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
-use serde::{Deserialize, Serialize};
 
-use super::place::{Guide, OnlyLook, Place, path_of};
+use super::directories::Directories;
+use super::place::{OnlyLook, Place, path_of};
 use super::shape::{self, Attributes, SELINUX_LABEL, Shape, Source};
 use super::{draft, lock};
 use crate::layout::Layout;
-use crate::record::{Record, record};
-
-/// The parent directories that Muster made. Each goes when the last file in it does.
-#[derive(Default, Serialize, Deserialize)]
-struct Directories {
-    created: BTreeSet<PathBuf>,
-}
-
-record!(Directories, "directories.json");
 
 /// Changes whenever a file's content may have: device, inode, size and the time of the last change.
 type Stamp = (u64, u64, u64, i64, i64);
@@ -40,22 +31,18 @@ pub enum Found {
 
 pub struct Files {
     layout: Layout,
-    directories: Mutex<Directories>,
+    pub directories: Directories,
     hashes: Mutex<HashMap<PathBuf, (Stamp, Hash)>>,
 }
 
 impl Files {
     pub fn open(layout: &Layout) -> Result<Self> {
-        let directories = Directories::read(layout)?.unwrap_or_default();
-        let files = Self { layout: layout.clone(), directories: Mutex::new(directories), hashes: Mutex::default() };
+        let directories = Directories::open(layout)?;
+        let files = Self { layout: layout.clone(), directories, hashes: Mutex::default() };
         for leftover in fs::read_dir(layout.state("staging")).into_iter().flatten().flatten() {
             let _ = fs::remove_file(leftover.path()).or_else(|_| fs::remove_dir_all(leftover.path()));
         }
         Ok(files)
-    }
-
-    pub fn check_record(layout: &Layout) -> Result<()> {
-        Ok(Directories::read(layout).map(drop)?)
     }
 
     /// A private directory for what must not outlive this process.
@@ -188,7 +175,8 @@ impl Files {
             Found::File(file, found) => Attributes::of(&file, &found).extended.remove_entry(SELINUX_LABEL),
             _ => None,
         };
-        let place = Place::find(&self.layout, path, self)?.ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+        let place =
+            Place::find(&self.layout, path, &self.directories)?.ok_or(io::Error::from(io::ErrorKind::NotFound))?;
         let staging = self.staging()?;
         match wanted {
             Shape::Absent => Ok(()),
@@ -210,7 +198,7 @@ impl Files {
         let place = match Place::find(&self.layout, path, &OnlyLook) {
             Ok(Some(place)) => place,
             Err(error) if is_there => return Err(error),
-            _ => return self.prune(path.parent().unwrap_or(path)),
+            _ => return self.directories.prune(path.parent().unwrap_or(path)),
         };
         draft::discard(&place);
         if is_there {
@@ -219,55 +207,14 @@ impl Files {
                 .and_then(|()| place.sync())
                 .map_err(|error| explain("remove", path, error))?;
         }
-        self.prune(&place.parent)
-    }
-
-    /// Removes this directory and those above it, as far as Muster made them and they are empty.
-    fn prune(&self, lowest: &Path) -> Result<()> {
-        for directory in lowest.ancestors() {
-            if !lock(&self.directories).created.contains(directory) {
-                break;
-            }
-            if let Ok(Some(place)) = Place::find(&self.layout, directory, &OnlyLook)
-                && !matches!(place.entry(), Ok(None))
-            {
-                match unlinkat(&place.directory, &*place.name, UnlinkatFlags::RemoveDir) {
-                    Ok(()) | Err(Errno::ENOENT | Errno::ENOTDIR) => {}
-                    Err(_) => break,
-                }
-            }
-            self.amend(|created| created.remove(directory))?;
-        }
-        Ok(())
+        self.directories.prune(&place.parent)
     }
 
     /// Leaves the directories above a file to whoever keeps the file.
     pub fn let_go(&self, path: &Path) -> Result<()> {
         lock(&self.hashes).remove(path);
         let Ok(Some(place)) = Place::find(&self.layout, path, &OnlyLook) else { return Ok(()) };
-        self.amend(|created| place.parent.ancestors().filter(|directory| created.remove(*directory)).count() > 0)
-    }
-
-    pub fn let_go_of_all(&self) -> Result<()> {
-        self.amend(|created| !std::mem::take(created).is_empty())
-    }
-
-    /// `change` says whether it changed anything.
-    fn amend(&self, change: impl FnOnce(&mut BTreeSet<PathBuf>) -> bool) -> Result<()> {
-        let mut directories = lock(&self.directories);
-        let mut amended = Directories { created: directories.created.clone() };
-        if change(&mut amended.created) {
-            amended.write(&self.layout)?;
-            *directories = amended;
-        }
-        Ok(())
-    }
-}
-
-impl Guide for Files {
-    fn create(&self, directory: &Path) -> Result<bool> {
-        // Power fails after this: the record names a directory that is not there, and the next attempt makes it.
-        self.amend(|created| created.insert(directory.to_owned())).map(|()| true)
+        self.directories.let_go(&place.parent)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The means by which resources and checks reach the machine. All but [`events`] block.
 
 pub mod accounts;
+pub mod directories;
 mod draft;
 pub mod events;
 pub mod files;

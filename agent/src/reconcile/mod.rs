@@ -36,6 +36,7 @@ use self::pass::Report;
 use self::schedule::Schedule;
 use crate::blobs::Blobs;
 use crate::health::Checks;
+use crate::host::directories::Directories;
 use crate::host::files::Files;
 use crate::host::lock;
 use crate::host::nftables::Monitor;
@@ -145,7 +146,7 @@ pub async fn run(
 
 /// Fails if [`run`] would, for a record that cannot be read. No reconciler need be stopped for it.
 pub fn check_records(layout: &Layout) -> Result<()> {
-    Ledger::open(layout).and_then(|_| Files::check_record(layout))
+    Ledger::open(layout).and_then(|_| Directories::open(layout)).map(drop)
 }
 
 impl Reconciler {

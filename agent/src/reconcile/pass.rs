@@ -85,7 +85,7 @@ pub fn run(machine: &Machine, ledger: &Ledger, watcher: &Watcher, job: &Job) -> 
         Mode::Enforce | Mode::Rescue => pass.enforce(job.attempt),
         Mode::Observe => pass.observe(),
         Mode::LetGo => {
-            let forget = |key: &&str| machine.files.let_go_of_all().and_then(|()| ledger.forget(key)).err();
+            let forget = |key: &&str| machine.files.directories.let_go_of_all().and_then(|()| ledger.forget(key)).err();
             let keys = pass.members.iter().map(|member| member.key);
             let failures = keys.filter_map(|key| {
                 Some(ResourceStatus::new(key, ResourceState::Failed, Some(describe(&forget(&key)?))))
