@@ -93,7 +93,7 @@ impl<'a> Survey<'a> {
     }
 
     /// The first machines that are free or may turn out to be, as many as the pool lacks.
-    pub fn next_in_line(&self, rack: &'a Rack) -> Vec<(&'a Machine, Availability<'a>)> {
+    fn next_in_line(&self, rack: &'a Rack) -> Vec<(&'a Machine, Availability<'a>)> {
         let all = rack.machines.iter().map(|machine| (machine, self.availability(&machine.access.machine())));
         let open = all.filter(|(_, state)| !matches!(state, Availability::Claimed(_) | Availability::Unavailable(_)));
         open.take(self.lack(rack)).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use muster_shared::desired::{KeepalivedSpec, Resource, ResourceKey};
+use muster_shared::desired::{FileSpec, KeepalivedSpec, Resource, ResourceKey};
 
 use super::change::{Difference, differences};
 use super::render::Rendered;
@@ -12,12 +12,14 @@ use crate::fleet::Fleet;
 /// What a change sets off, in words: "reload nginx.service".
 pub type Service = String;
 
+pub fn triggers_of(file: &FileSpec) -> Option<Service> {
+    file.triggers.iter().map(ToString::to_string).reduce(|all, next| format!("{all}, {next}"))
+}
+
 /// Only what templates and exports fill. What Muster writes for VIPs is never held back.
 fn service_of(resource: &Resource) -> Option<Service> {
     match resource {
-        Resource::File(file) => {
-            file.triggers.iter().map(ToString::to_string).reduce(|all, next| format!("{all}, {next}"))
-        }
+        Resource::File(file) => triggers_of(file),
         Resource::Keepalived(spec) if spec.content.is_some() => Some("reload keepalived".to_owned()),
         _ => None,
     }

@@ -1,9 +1,11 @@
 //! The plan: what a proposed revision would change, as a value that can be shown, saved and compared.
 
 mod clouds;
+pub(super) mod host;
 mod nodes;
 mod pools;
 mod resources;
+mod settings;
 mod variants;
 mod vips;
 
@@ -31,7 +33,7 @@ pub struct Plan {
 pub struct PlannedChange {
     pub action: Action,
     /// A resource's key, or `pool:NAME`, `machine:ADDRESS`, `node:NAME`, `vip:NAME`, `floating-ip:VIP`, `secret:NAME`,
-    /// `fleet`, `agent`, `enforce`, `ahead` or `settings`.
+    /// `webhook:NAME`, `fleet`, `agent`, `enforce`, `ahead` or `settings`.
     pub subject: String,
     pub nodes: Vec<String>,
     pub details: Vec<String>,
@@ -79,6 +81,7 @@ impl Preview<'_> {
     pub fn plan(&self, revises: bool, mut warnings: Vec<String>) -> Plan {
         let fleet = &self.proposal.fleet;
         let mut changes = self.pool_changes();
+        changes.extend(settings::changes(self.world.fleet(), fleet));
         changes.extend(self.departures());
         let mut after: Vec<_> = self.reshaped.values().filter(|node| !node.leaving).cloned().collect();
         changes.extend(self.claims(&mut after, &mut warnings));
@@ -111,7 +114,9 @@ impl Preview<'_> {
         uncounted.insert("settings".to_owned());
         let changes = Vec::from_iter(changes.iter().filter(|change| !uncounted.contains(&change.subject)));
         let Revision { pins, number, fleet, agent, .. } = self.proposal;
-        Hash::of(&serde_json::to_vec(&(self.salt, pins, number, &**fleet, agent, changes)).unwrap_or_default())
+        // After a restore, another revision can have the number of the one that a plan was made on.
+        let base = self.world.latest().map(|(latest, _)| latest.created_at);
+        Hash::of(&serde_json::to_vec(&(self.salt, base, pins, number, &**fleet, agent, changes)).unwrap_or_default())
     }
 
     fn secret_changes(&self) -> impl Iterator<Item = PlannedChange> {

@@ -4,6 +4,7 @@
 mod backups;
 mod clouds;
 mod doctors;
+mod saved_plans;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -105,3 +105,23 @@ fn renaming_a_pool_changes_nothing_on_its_nodes_and_neither_does_rolling_that_ba
     assert_eq!(sim.node("web-2").pool.as_str(), "web");
     assert!(sim.puppets.iter().all(|puppet| puppet.received == 1));
 }
+
+#[test]
+fn a_plan_shows_a_webhook_or_a_guard_that_changes_and_no_url() {
+    let hook = |name: &str, more: &str| format!("[webhooks.{name}]\nurl = 'https://127.0.0.1/{name}'\n{more}\n");
+    let old = format!("agent.exec = false\n[pools.web]\nprotect = true\n{}{}", hook("gone", ""), hook("ops", ""));
+    let ops = hook("ops", "lost_after = '1h'").replace("/ops", "/elsewhere");
+    let new = format!("[pools.web]\n{ops}{}", hook("pager", "events = ['node_lost', 'node_back']"));
+    let mut sim = Sim::converged(&old, &[("web", 1)]);
+    assert_eq!(
+        text(&sim.plan(&new)),
+        "Change pool:web []: protect: true -> false
+Change agent []: exec: false -> true
+Remove webhook:gone []: it is told nothing more, and its queue is dropped
+Change webhook:ops []: other url, lost_after
+Add webhook:pager []: it is told of node_lost, node_back
+"
+    );
+    sim.apply(&new);
+    assert_eq!(sim.plan(&new).changes, []);
+}

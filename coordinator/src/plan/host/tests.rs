@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::plan::preview::host::{attributes, text};
 
 /// For a node with the tags "x" and "y", where only the pool lb has nodes.
 fn rendered(text: &str, pool: &str, ssh_port: Option<u16>) -> Vec<Resource> {

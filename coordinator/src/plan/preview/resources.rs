@@ -7,8 +7,8 @@ use muster_shared::desired::{OnRemove, Probe, Resource};
 use muster_shared::diff;
 use muster_shared::exports::ExportSource;
 
-use super::{Action, PlannedChange, Read};
-use crate::plan::host;
+use super::{Action, PlannedChange, Read, host};
+use crate::plan::live::triggers_of;
 use crate::plan::render::Rendered;
 
 pub fn describe(
@@ -104,7 +104,7 @@ fn attributes(resource: &Resource) -> BTreeMap<String, String> {
             ("owner", file.owner.as_ref().map(ToString::to_string)),
             ("group", file.group.as_ref().map(ToString::to_string)),
             ("validate", file.validate.as_ref().map(ToString::to_string)),
-            ("then", file.triggers.iter().map(ToString::to_string).reduce(|all, next| format!("{all}, {next}"))),
+            ("then", triggers_of(file)),
         ],
         Resource::Keepalived(_) => vec![("then", shown(&"reload keepalived, which is installed if it is missing"))],
         Resource::Balancer(_) => vec![("then", shown(&"reload Muster's HAProxy, which is installed if it is missing"))],
