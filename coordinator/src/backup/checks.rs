@@ -11,12 +11,11 @@ use muster_shared::names::Endpoint;
 
 /// Reads a blob through, and says what is wrong with it.
 pub fn check_blob(path: &Path, blob: Blob) -> Result<()> {
-    let mut hasher = blake3::Hasher::new();
-    match File::open(path).and_then(|file| hasher.update_reader(file).map(drop)) {
+    let found = match File::open(path).and_then(Blob::of_reader) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("blob {:.12} is missing", blob.hash),
         read => read.with_context(|| format!("blob {:.12} cannot be read", blob.hash))?,
-    }
-    ensure!(blob.hash == hasher.finalize().into(), "blob {:.12} is damaged", blob.hash);
+    };
+    ensure!(found == blob, "blob {:.12} is damaged", blob.hash);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use nix::unistd::{self, Gid, Uid};
 use super::archive::{self, Contents, Summary};
 use super::{KEY_FILE, Records};
 use crate::daemon;
-use crate::store::blobs::Blobs;
+use crate::store::blobs::{self, Blobs};
 use crate::store::{self, Location, Store};
 use crate::world::World;
 
@@ -50,10 +50,10 @@ pub fn restore(mut backup: File, directory: &Path, location: &Location) -> Resul
     durable::replace(&marker, b"", 0o600).context("cannot write to the state directory")?;
     // Power fails from here on: no coordinator starts, and the same command does all of this again.
     let mut finish = || -> Result<()> {
-        let blobs = Blobs::open(&directory.join("blobs"))?;
+        let blobs = Blobs::open(&directory.join(blobs::DIRECTORY))?;
         backup.rewind()?;
         archive::read(&backup, |content| store_blob(&blobs, content))?;
-        durable::sync_parent(&directory.join("blobs"))?;
+        durable::sync_parent(&directory.join(blobs::DIRECTORY))?;
         place_key(directory, &key_file)?;
         let surplus = present.0.keys().filter(|key| !records.0.contains_key(*key)).map(|key| (key.clone(), None));
         let mut writes: Vec<_> = surplus.collect();

@@ -12,7 +12,7 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
 use crate::backup::{self, KEY_FILE, Records};
-use crate::store::{self, Location};
+use crate::store::{self, Location, blobs};
 use crate::world::World;
 
 const AMPLE_ROOM: u64 = 256 << 20;
@@ -85,7 +85,7 @@ pub fn check_contents(checkup: &mut Checkup, directory: &Path, mut records: Reco
         Ok(()) => checkup.ok("key", "it opens the fleet's keys"),
         Err(error) => checkup.fault("key", &format!("{}: {error:#}", path.display()), RESTORE),
     }
-    check_blobs(checkup, &directory.join("blobs"), &world.blobs_in_use());
+    check_blobs(checkup, &directory.join(blobs::DIRECTORY), &world.blobs_in_use());
     Some(world)
 }
 

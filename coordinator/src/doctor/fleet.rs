@@ -95,15 +95,22 @@ type Sort<'a> = (&'a dyn Fn(&Node) -> bool, bool, &'a str, &'a str);
 
 fn check_nodes(checkup: &mut Checkup, world: &World) {
     let presence = |node: &Node| world.seen.presence.get(&node.id);
+    let is_away = |node: &Node| node.key.is_some() && presence(node).is_none();
     let stage = |node: &Node| standing::standing(world, node).stage;
-    let sorts: [Sort<'_>; 6] = [
+    let sorts: [Sort<'_>; 7] = [
         (
             &|node| node.twin.is_some(),
             true,
             "cloned",
             "`muster node show NAME` says where the copy is, and what to run there",
         ),
-        (&|node| node.key.is_some() && presence(node).is_none(), false, "offline", "run `muster-agent doctor` there"),
+        (&|node| is_away(node) && node.absence.is_some(), false, "offline", "run `muster-agent doctor` there"),
+        (
+            &|node| is_away(node) && node.absence.is_none(),
+            false,
+            "not heard from yet",
+            "look again in a minute; if that lasts, run `muster-agent doctor` there",
+        ),
         (
             &|node| presence(node).is_some_and(|presence| presence.transport == Transport::Tcp),
             false,
@@ -142,5 +149,31 @@ fn check_nodes(checkup: &mut Checkup, world: &World) {
     }
     if checkup.0.len() == before {
         checkup.ok("nodes", &format!("{} of {} are online", world.seen.presence.len(), world.nodes.len()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use muster_shared::identity::PublicKey;
+    use muster_shared::names::NodeId;
+
+    use super::*;
+    use crate::backup::Records;
+    use crate::world::Absence;
+
+    #[test]
+    fn a_node_that_has_not_called_since_the_start_is_not_offline() {
+        let mut world = World::load(&mut Records::default()).unwrap();
+        let absence = Absence { since: Timestamp::UNIX_EPOCH, why: "timed out".into() };
+        for (number, name, absence) in [(1, "gone", Some(absence)), (2, "silent", None)] {
+            let (id, key) = (NodeId::from_bytes([number; 6]), Some(PublicKey::from_bytes([number; 32])));
+            let node = Node::new(id.clone(), name.parse().unwrap(), "web".parse().unwrap(), Timestamp::UNIX_EPOCH);
+            world.nodes.insert(id, Node { key, absence, approved: true, ..node });
+        }
+        let mut checkup = Checkup::default();
+        check_nodes(&mut checkup, &world);
+        let messages = Vec::from_iter(checkup.0.iter().map(|finding| finding.message.as_str()));
+        assert_eq!(messages, ["1 offline: gone", "1 not heard from yet: silent"]);
     }
 }

@@ -6,7 +6,7 @@ mod profile;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use muster_shared::blob::Hash;
 use muster_shared::durable::Stored;
 use muster_shared::identity::PublicKey;
@@ -57,6 +57,8 @@ pub fn open(store: &mut dyn Store, vault: &Vault) -> Result<(Authority, Maintena
     let keys = match Keys::load(store)? {
         Some(keys) => keys,
         None => {
+            // With a new CA, no node would obey, and no machine would be known as this fleet's.
+            ensure!(store.range("")?.is_empty(), "the store has records, but not the fleet's keys; restore a backup");
             let keys = Keys::generate(vault, jiff::Timestamp::now())?;
             store.commit(vec![(RECORD.to_owned(), Some(keys.to_json()?))])?;
             keys
@@ -163,5 +165,23 @@ impl Authority {
         // At the default of 20 ms, telling 10,000 agents of a restart would take 200 s.
         config.min_reset_interval(Duration::from_micros(100));
         Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backup::Records;
+
+    #[test]
+    fn keys_are_made_once_and_never_for_a_store_that_has_lost_them() {
+        let (mut store, vault) = (Records::default(), Vault::with_key(&[9; 32]).unwrap());
+        let mut fleet = || open(&mut store, &vault).unwrap().0.fleet();
+        assert_eq!(fleet(), fleet());
+
+        store.commit(vec![("control".into(), Some(b"{}".into())), (RECORD.into(), None)]).unwrap();
+        let before = store.clone();
+        assert!(open(&mut store, &vault).err().unwrap().to_string().contains("restore a backup"));
+        assert_eq!(store, before);
     }
 }

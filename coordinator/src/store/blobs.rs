@@ -10,6 +10,8 @@ use muster_shared::blob::{Blob, Hash};
 use muster_shared::durable;
 use tempfile::NamedTempFile;
 
+/// Their place in a state directory.
+pub const DIRECTORY: &str = "blobs";
 /// How long an upload that no revision uses is kept, so that a saved plan can still be applied.
 pub const UNUSED_GRACE: Duration = Duration::from_secs(7 * 86_400);
 

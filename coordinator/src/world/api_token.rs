@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
-use muster_shared::durable::Stored;
 use muster_shared::names::Name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,10 +41,6 @@ pub struct ApiToken {
     pub author: Author,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
-}
-
-impl Stored for ApiToken {
-    const FORMAT: u32 = 1;
 }
 
 /// 16 random bytes, then 16 that only the state key can derive from them. The latter let any coordinator turn a

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Now, World};
 
 /// The trail keeps this many events of each of its two sorts, so that a flapping node cannot push out what people did.
-pub const RETAINED: usize = 5000;
+const RETAINED: usize = 5000;
 
 /// Of those, what nobody did is kept only up to this many for one node, so that it cannot push out the others either.
 const OF_ONE_NODE: usize = 500;

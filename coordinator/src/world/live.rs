@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_shared::durable::Stored;
 use muster_shared::names::NodeId;
 use serde::{Deserialize, Serialize};
 
@@ -29,14 +28,6 @@ pub struct FirstNode {
     /// The checks and VRRP instances that failed before.
     pub excused: BTreeSet<String>,
     pub failed: bool,
-}
-
-impl Stored for ExportedKind {
-    const FORMAT: u32 = 1;
-}
-
-impl Stored for OpenTrials {
-    const FORMAT: u32 = 1;
 }
 
 /// Why a live change is being kept from some nodes, or their own from others.

@@ -1,7 +1,9 @@
 //! All that the coordinator knows: the records that it stores, and what it has seen since it started.
 
+mod addresses;
 mod api_token;
 mod event;
+mod formats;
 mod live;
 mod load;
 mod machine;
@@ -12,25 +14,25 @@ mod notice;
 mod presence;
 mod recovery;
 mod revision;
+mod rollout;
 mod roster;
 mod secret;
+mod seen;
 mod server;
 mod table;
 mod token;
 mod upkeep;
 mod wave_log;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
-use muster_shared::durable::Stored;
-use muster_shared::identity::PublicKey;
 use muster_shared::names::{Name, NodeId};
 use serde::{Deserialize, Serialize};
 
+pub use addresses::{Addresses, is_local_interface};
 pub use api_token::{ApiSecret, ApiToken, Role};
 pub use event::{Author, Event, EventKind};
 pub use live::{ExportedKind, FirstNode, Hold, OpenTrials};
@@ -38,18 +40,20 @@ pub use load::RecentLoad;
 pub use machine::{Cleanup, Finding, MachineRecord, Visit};
 pub use mask::{MASKED, Mask, SHORTEST_MASKED};
 pub use moment::Moment;
-pub use node::{Absence, Addresses, Build, Claim, Naming, Node, Tombstone, Twin, is_local_interface};
+pub use node::{Absence, Build, Claim, Naming, Node, Tombstone, Twin};
 pub use notice::{Absentee, Failover, Holder, Missed, News, Notice};
 pub use presence::{Attendance, Expected, Presence};
 pub use recovery::{Doubt, Holding, Omens, Recovery, Withheld};
-pub use revision::{AgentBinary, Class, Revision, Rollout, RolloutState, Traveller, WantedAgent, Wave};
+pub use revision::{AgentBinary, Revision, WantedAgent};
+pub use rollout::{Class, Rollout, RolloutState, Transit, Traveller, Wave};
 pub use roster::{Departed, Peer, Phase, RefusedDialect, Roster, Traffic};
 pub use secret::{MAX_SECRET, NamedSecret, Pins, Secret, SecretVersion, Unsealed};
+pub use seen::Seen;
 pub use server::{
     AccountKey, Calls, Clouds, Condition, ConditionKind, FloatingRecord, FloatingSource, Hosting, Lifecycle,
     ServerProgress, ServerRecord,
 };
-pub use table::{Single, Table};
+use table::{Single, Table};
 pub use token::Token;
 pub use upkeep::{Drain, DrainCause, Reboot, RebootStep, Replacement, Upkeep};
 pub use wave_log::{WaveLog, WaveRecord, WaveState};
@@ -67,6 +71,7 @@ pub struct Now {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Control {
+    /// The first half of each generation. A restore raises it.
     pub epoch: u64,
     /// The upper half of each generation counter, so that generations grow with no write for each.
     pub starts: u64,
@@ -79,26 +84,6 @@ pub struct Control {
     /// The coordinator's own build when it last started. Only a change of it starts an upgrade.
     pub own_build: Option<String>,
 }
-
-/// The nodes that are between two revisions.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Transit {
-    /// There is one wave at most, whatever it belongs to.
-    pub wave: Option<Wave>,
-    /// The next wave, while its nodes are drained. None of them has moved yet.
-    pub boarding: Option<Wave>,
-    /// Nodes that are left on a revision which was superseded before their soak was over, or stopped. They go first.
-    pub unproved: BTreeMap<NodeId, Traveller>,
-    /// Nodes of the open rollout's earlier waves, which are watched until it ends.
-    pub passed: BTreeMap<NodeId, Traveller>,
-}
-
-macro_rules! format_1 {
-    ($($type:ty),*) => {$(impl Stored for $type { const FORMAT: u32 = 1; })*};
-}
-
-format_1!(Roster, ServerRecord, FloatingRecord, NamedSecret);
-format_1!(Control, Transit, Node, Tombstone, MachineRecord, Revision, Rollout, AgentBinary, Token, Secret, Event);
 
 macro_rules! world {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -118,6 +103,12 @@ macro_rules! world {
                 $(self.$field.take_writes(stringify!($field), &mut writes)?;)*
                 Ok(writes)
             }
+
+            /// Makes the next [`Self::take_writes`] give every record.
+            #[cfg(test)]
+            pub fn mark_all_unsaved(&mut self) {
+                $(self.$field.mark_unsaved();)*
+            }
         }
     };
 }
@@ -131,8 +122,9 @@ world! {
     tombstones: Table<String, Tombstone>,
     machines: Table<MachineId, MachineRecord>,
     servers: Table<NodeId, ServerRecord>,
-    /// By the name of their VIP, as are the next.
+    /// By the name of their VIP.
     rosters: Table<Name, Roster>,
+    /// By the name of their VIP.
     floating_ips: Table<Name, FloatingRecord>,
     revisions: Table<u64, Revision>,
     /// One for each revision.
@@ -154,77 +146,6 @@ world! {
     missed_nodes: Table<NodeId, Missed>,
     /// By the first address of their VIP.
     vip_holders: Table<std::net::IpAddr, Holder>,
-}
-
-/// What lives in memory only.
-#[derive(Default)]
-pub struct Seen {
-    /// The nodes that are connected.
-    pub presence: HashMap<NodeId, Presence>,
-    /// When a node's link ended, if it did since the start.
-    pub lost_at: HashMap<NodeId, Duration>,
-    /// It outlasts a link, to show what led up to its end.
-    pub load: HashMap<NodeId, Box<RecentLoad>>,
-    pub by_key: HashMap<PublicKey, NodeId>,
-    /// Of every secret in the store.
-    pub mask: Mask,
-    /// Each node's records, as their readers see them.
-    pub exports: HashMap<NodeId, std::sync::Arc<[muster_shared::exports::Record]>>,
-    pub holds: BTreeMap<String, Hold>,
-    pub visits: BTreeMap<MachineId, Visit>,
-    /// Virtual addresses whose peer has just been dismissed, and until when the others leave it time to hand over.
-    pub vacated: BTreeMap<std::net::IpAddr, Duration>,
-    /// Why each leaving node has not left yet.
-    pub kept: HashMap<NodeId, String>,
-    /// The nodes that go, or went, by each pool's name.
-    pub by_pool: BTreeMap<Name, BTreeSet<NodeId>>,
-    /// The nodes that have planned work, and when they last took a step in it.
-    pub in_upkeep: BTreeMap<NodeId, Duration>,
-    /// What that work waits for.
-    pub upkeep_waits: HashMap<NodeId, String>,
-    /// Why a node has not started as the peer of a VIP yet.
-    pub peer_waits: HashMap<NodeId, String>,
-    /// Why a peer has not changed to the settings of its revision, and will not.
-    pub peer_failures: HashMap<NodeId, String>,
-    /// The nodes whose keepalived has each address.
-    pub by_vip: BTreeMap<std::net::IpAddr, BTreeSet<NodeId>>,
-    /// The addresses in the records of floating VIPs.
-    pub floating: BTreeMap<Name, crate::providers::cloud::FloatingIp>,
-    pub clouds: Clouds,
-    /// Several share the fleet, and they are not two or more of one commit.
-    pub coordinators_differ: bool,
-    pub omens: Omens,
-    pub tally: crate::metrics::Tally,
-    /// Why the store cannot be written, while that lasts.
-    pub store_trouble: Option<String>,
-    pub wave_began: Duration,
-    pub soak_began: Option<Duration>,
-}
-
-impl Seen {
-    /// Follows a node's record from `old` to `new`.
-    pub fn index(&mut self, old: Option<&Node>, new: Option<&Node>) {
-        if let Some(old) = old {
-            old.pool_names().for_each(|pool| _ = self.by_pool.entry(pool.clone()).or_default().remove(&old.id));
-            for address in &old.virtual_addresses {
-                if self.by_vip.get_mut(address).is_some_and(|nodes| nodes.remove(&old.id) && nodes.is_empty()) {
-                    self.by_vip.remove(address);
-                }
-            }
-            if new.is_none_or(|new| new.upkeep.is_none()) {
-                self.in_upkeep.remove(&old.id);
-            }
-        }
-        if let Some(new) = new {
-            new.pool_names().for_each(|pool| _ = self.by_pool.entry(pool.clone()).or_default().insert(new.id.clone()));
-            new.virtual_addresses
-                .iter()
-                .for_each(|address| _ = self.by_vip.entry(*address).or_default().insert(new.id.clone()));
-            if !new.upkeep.is_none() {
-                self.in_upkeep.entry(new.id.clone()).or_default();
-            }
-        }
-    }
 }
 
 /// How long after a start a node that has not called is unknown, rather than offline.
@@ -275,6 +196,11 @@ impl World {
     /// Grows whenever a record changes that a rollout depends on as a whole.
     pub fn rollout_edits(&self) -> u64 {
         self.control.edits() + self.transit.edits() + self.revisions.edits() + self.rollouts.edits()
+    }
+
+    /// Grows whenever a node's record changes, or a revision is made.
+    pub fn node_edits(&self) -> u64 {
+        self.nodes.edits() + self.revisions.edits()
     }
 
     pub fn is_boarding(&self, node: &NodeId) -> bool {

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use muster_shared::durable::Stored;
 use muster_shared::names::{Hostname, Name, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::{Author, World};
+use super::Author;
 use crate::fleet::webhook::Topic;
 
 /// One request to one webhook. It is kept until it has been taken, or given up.
@@ -82,18 +81,6 @@ pub struct Holder {
     pub awaited: BTreeSet<NodeId>,
 }
 
-impl Stored for Notice {
-    const FORMAT: u32 = 1;
-}
-
-impl Stored for Missed {
-    const FORMAT: u32 = 1;
-}
-
-impl Stored for Holder {
-    const FORMAT: u32 = 1;
-}
-
 impl News {
     /// `None` for what is sent whatever a webhook has asked for.
     pub fn topic(&self) -> Option<Topic> {
@@ -104,24 +91,5 @@ impl News {
             Self::NodeBack { .. } => Some(Topic::NodeBack),
             Self::Test { .. } => None,
         }
-    }
-}
-
-impl super::Node {
-    /// Whether it has been taken out of service on purpose.
-    pub fn is_excused(&self) -> bool {
-        self.leaving || self.upkeep.drain.is_some() || self.upkeep.is_rebooting()
-    }
-
-    /// Whether it is known to be offline, and is not meant to be.
-    pub fn is_missing(&self) -> bool {
-        self.absence.is_some() && self.is_managed() && !self.is_excused()
-    }
-}
-
-impl World {
-    /// Grows whenever a node's record changes, or a revision is made.
-    pub fn node_edits(&self) -> u64 {
-        self.nodes.edits() + self.revisions.edits()
     }
 }

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use muster_shared::blob::Hash;
 use muster_shared::desired::Generation;
-use muster_shared::durable::Stored;
 use muster_shared::names::{Hostname, NodeId};
 use serde::{Deserialize, Serialize};
 
@@ -55,14 +54,6 @@ pub enum Doubt {
     NewKey,
     /// It first called when the fleet had gone on without it, so nobody has seen it in a plan.
     Late,
-}
-
-impl Stored for Recovery {
-    const FORMAT: u32 = 1;
-}
-
-impl Stored for Withheld {
-    const FORMAT: u32 = 1;
 }
 
 /// Signs, since the start, that this coordinator runs on the wrong records.
@@ -120,13 +111,5 @@ impl World {
     /// No machine has ever joined, as on an empty state directory.
     pub fn is_newborn(&self) -> bool {
         self.seen.by_key.is_empty() && self.tombstones.is_empty()
-    }
-
-    pub fn blobs_in_use(&self) -> BTreeSet<muster_shared::blob::Blob> {
-        let of_revisions = self
-            .revisions
-            .values()
-            .flat_map(|revision| revision.fleet.blobs().chain(revision.agent.binaries.values().copied()));
-        of_revisions.chain(self.releases.values().map(|release| release.blob)).collect()
     }
 }

@@ -44,6 +44,11 @@ impl<K: Ord + Clone + Display + FromStr, V: Stored + Clone + PartialEq> Table<K,
         Ok(())
     }
 
+    #[cfg(test)]
+    pub(super) fn mark_unsaved(&mut self) {
+        self.unsaved.extend(self.records.keys().cloned());
+    }
+
     /// Grows with each change.
     pub(super) fn edits(&self) -> u64 {
         self.edits
@@ -118,6 +123,11 @@ impl<V: Stored + Default + Clone + PartialEq> Single<V> {
             writes.push((name.to_owned(), Some(self.record.to_json()?)));
         }
         Ok(())
+    }
+
+    #[cfg(test)]
+    pub(super) fn mark_unsaved(&mut self) {
+        self.unsaved = true;
     }
 
     pub fn update(&mut self, change: impl FnOnce(&mut V)) {

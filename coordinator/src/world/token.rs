@@ -19,7 +19,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// Those that Muster makes for its own installations name a node, and have no name to give.
+    /// Whether somebody asked for it. Those that Muster makes for its own installations have a `node` and no `name`.
     pub fn is_an_operators(&self) -> bool {
         self.node.is_none() || self.name.is_some()
     }

@@ -106,3 +106,19 @@ impl Batch {
         Ok(Self::from_json(&zstd::decode_all(packed)?)?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Coordinators of two builds share one etcd, and either may have to finish the other's journal.
+    #[test]
+    fn the_keys_of_records_and_the_journal_keep_their_form() {
+        const GOLDEN: &str = r#"{"format":1,"operations":[{"put":["records/a/1","e30="]},{"delete":"parts/b/000000"},{"delete":"records/b"}]}"#;
+        let writes = vec![("a/1".into(), Some(b"{}".into())), ("b".into(), None)];
+        let batch = Batch::of(writes, &mut [("b".into(), 1)].into());
+        assert_eq!(zstd::decode_all(&batch.pack().unwrap()[..]).unwrap(), GOLDEN.as_bytes());
+        let packed = zstd::encode_all(GOLDEN.as_bytes(), 0).unwrap();
+        assert_eq!(Batch::unpack(&packed).unwrap().operations, batch.operations);
+    }
+}

@@ -1,7 +1,6 @@
 //! Requests to etcd's JSON gateway, on whichever member answers. Each may arrive twice, or late.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -19,12 +18,14 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::time::sleep;
 
+use crate::fleet::typed;
 use crate::store::{EtcdUrl, Location};
 
 /// How long a member may be silent before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(400);
-/// The head start doubles with each of these in a request, which a member must first read and write.
+/// The head start is given once more for each of these in a request, which a member must first read and write.
 const BULK: usize = 64 << 10;
+const LARGEST_PEM: u64 = 16 << 20;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum EtcdError {
@@ -93,7 +94,8 @@ fn runtime() -> Result<&'static Runtime> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    let text = typed::read_text(path, LARGEST_PEM);
+    text.map(String::into_bytes).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn unavailable(error: reqwest::Error) -> EtcdError {
