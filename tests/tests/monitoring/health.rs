@@ -1,7 +1,7 @@
 //! What each of several coordinators says of itself.
 
 use muster_tests::{Build, Cluster, Etcd, wait_for};
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[test]
 fn only_the_leader_gives_the_fleets_series_and_each_coordinator_its_own_health() {
@@ -12,7 +12,7 @@ fn only_the_leader_gives_the_fleets_series_and_each_coordinator_its_own_health()
     let (leader, token) = (cluster.leader(0), cluster[0].api_token("prometheus", "read"));
     let health = |cluster: &Cluster, number: usize| {
         let reply = cluster[number].http(None).get("/healthz");
-        (reply.status, reply.json())
+        (reply.status, serde_json::from_str::<Value>(&reply.body).unwrap())
     };
     for (number, leads) in [(leader, true), (1 - leader, false)] {
         let sheet = cluster[number].http(Some(&token)).get("/metrics").body;

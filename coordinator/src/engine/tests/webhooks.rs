@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use muster_shared::names::NodeId;
+
 use super::sim::{Sim, author};
 use crate::engine::Undelivered;
-use crate::world::{News, RolloutState};
+use crate::world::{News, Node, RolloutState};
 
 const HOOK: &str = "[webhooks.ops]\nurl = 'https://127.0.0.1/hush'\n";
 const FRONT: &str = "[pools.lb]\n[vips.front]\npool = 'lb'\naddress = '10.0.0.100/24'\n";
@@ -86,6 +88,31 @@ fn a_whole_site_that_goes_and_comes_back_makes_three_notices() {
     };
     assert_eq!(in_batches(&mut sim, false), ["120 lost from web-1"]);
     assert_eq!(in_batches(&mut sim, true), ["1 back from web-1", "119 back from web-2"]);
+}
+
+#[test]
+fn ten_thousand_nodes_that_go_within_seconds_make_one_small_notice_and_no_second_after_a_restart() {
+    let mut sim = Sim::converged(&format!("{HOOK}[pools.web]"), &[("web", 1)]);
+    let model = sim.node("web-1").clone();
+    let node = |index: u32| {
+        let (id, name) = (format!("{index:012x}").parse::<NodeId>().unwrap(), format!("web-{index}").parse().unwrap());
+        Node { id, name, index, key: None, ..model.clone() }
+    };
+    for first in (2..10_002).step_by(2000) {
+        sim.act(|engine, now| {
+            for node in (first..first + 2000).map(node) {
+                let id = node.id.clone();
+                engine.replace_node(&id, Some(node));
+                engine.mark_absent(&id, "its link timed out", false, now);
+            }
+        });
+        sim.advance(3);
+    }
+    sim.until("a notice", |sim| !sim.posts.is_empty());
+    assert!(serde_json::to_vec(&sim.posts[0].notice).unwrap().len() < 16 << 10);
+    assert_eq!(heard(&mut sim, 70), ["10000 lost from web-2"]);
+    sim.restart();
+    assert!(heard(&mut sim, 100).is_empty());
 }
 
 #[test]
