@@ -18,12 +18,12 @@ use crate::world::EventKind;
 
 const MEDIA: &str = "application/octet-stream";
 
-struct Pipe(mpsc::Sender<Bytes>);
+struct Pipe(mpsc::Sender<io::Result<Bytes>>);
 
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0
-            .blocking_send(Bytes::copy_from_slice(bytes))
+            .blocking_send(Ok(Bytes::copy_from_slice(bytes)))
             .map(|()| bytes.len())
             .map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
@@ -49,16 +49,15 @@ async fn take(State(daemon): Shared, Caller { author, .. }: Caller) -> Result<Re
     let (contents, blobs) = block_in_place(|| gather(&daemon, records)).context("cannot make a backup")?;
 
     let (sender, mut chunks) = mpsc::channel(4);
-    // What is cut short lacks its checksum, and so the reader knows.
     spawn_blocking(move || {
-        let out = BufWriter::with_capacity(256 << 10, Pipe(sender));
+        let out = BufWriter::with_capacity(256 << 10, Pipe(sender.clone()));
         if let Err(error) = archive::write(out, &contents, &daemon.blobs, &blobs) {
             tracing::warn!("a backup was not finished: {error:#}");
+            // It breaks the connection, so that a caller who does not check the sum knows too.
+            let _ = sender.blocking_send(Err(io::ErrorKind::UnexpectedEof.into()));
         }
     });
-    let stream = futures_util::stream::poll_fn(move |context| {
-        chunks.poll_recv(context).map(|next| next.map(Ok::<_, io::Error>))
-    });
+    let stream = futures_util::stream::poll_fn(move |context| chunks.poll_recv(context));
     Ok(([(header::CONTENT_TYPE, MEDIA)], Body::from_stream(stream)).into_response())
 }
 

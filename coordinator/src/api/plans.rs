@@ -1,5 +1,7 @@
 //! Routes that say what a proposal would do, and the one that carries it out.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use axum::Json;
 use axum::extract::State;
 use muster_shared::blob::{Blob, Hash};
@@ -52,10 +54,10 @@ async fn plan(State(daemon): Shared, Caller { author, role }: Caller, Json(propo
     let (blobs, doubts) = (daemon.blobs.clone(), preflight::verify_pools(&daemon, &proposal, role).await?);
     let drafted = daemon.engine.read(move |engine, now| {
         let read = |blob: Blob| blobs.read(blob.hash).ok();
-        let mut plan = match role {
-            Role::Admin => engine.draft(proposal, &author, &read, now)?.plan,
-            _ => engine.blind_plan(proposal, &author, &read, now)?,
-        };
+        let mut plan = contained(|| match role {
+            Role::Admin => Ok(engine.draft(proposal, &author, &read, now)?.plan),
+            _ => engine.blind_plan(proposal, &author, &read, now),
+        })?;
         plan.warnings.extend(doubts.into_iter().chain(interruption(&engine.world, &plan, &author)));
         Ok::<_, Refusal>(plan)
     });
@@ -76,7 +78,7 @@ async fn apply(
     preflight::replicate_for(&daemon, &proposal).await?;
     let blobs = daemon.blobs.clone();
     let applied = daemon.engine.change(move |engine, now| {
-        let mut draft = engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now)?;
+        let mut draft = contained(|| engine.draft(proposal, &author, &|blob| blobs.read(blob.hash).ok(), now))?;
         check_base(&engine.world, base_revision.filter(|_| fingerprint.is_some() || !draft.plan.changes.is_empty()))?;
         if !draft.revision.fleet.blobs().all(|blob| blobs.has(blob)) {
             let why = "the coordinator no longer has all the files of this plan; plan again";
@@ -87,6 +89,13 @@ async fn apply(
         engine.apply(draft, fingerprint, at_once, allow_destroy, now)
     });
     Ok(Json(applied.await??))
+}
+
+/// A fleet is checked by the command line that sends it, and a caller may send one that breaks what the planner relies
+/// on. `work` only reads the engine, so its panic need not end the coordinator.
+fn contained<T>(work: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    let why = "no plan can be made of this fleet, and nothing was changed; the coordinator's log says more";
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Refusal::Conflict(why.into())))
 }
 
 fn check_base(world: &World, base: Option<u64>) -> Result<(), Refusal> {
@@ -108,8 +117,8 @@ fn interruption(world: &World, plan: &Plan, author: &Author) -> Option<String> {
 
 async fn render(State(daemon): Shared, Json(request): Json<RenderRequest>) -> Answer<Shown> {
     let (blobs, RenderRequest { fleet, node, path }) = (daemon.blobs.clone(), request);
-    let shown = daemon
-        .engine
-        .read(move |engine, now| engine.show_file(fleet, &node, &path, &|blob| blobs.read(blob.hash).ok(), now));
+    let shown = daemon.engine.read(move |engine, now| {
+        contained(|| engine.show_file(fleet, &node, &path, &|blob| blobs.read(blob.hash).ok(), now))
+    });
     Ok(Json(shown.await??))
 }

@@ -10,7 +10,7 @@ const FLEET: &str = "name = 'test'\nrollout.soak = '0s'\n[pools.edge]\n[pools.wa
     [[files]]\npath = '/key'\ncontent.secret = 'word'\n[[files]]\npath = '/reversed'\ntemplate = 'reversed.j2'\n\
     [[files]]\npath = '/motd'\ncontent = 'hello'\n[[exports]]\nkind = 'leak'\nname = 'key'\nfile = '/key'\n\
     [[checks]]\nname = 'up'\ncommand = ['true']\n\
-    [vips.front]\npool = 'watched'\naddress = '192.0.2.100/24'\nauth_pass.secret = 'vrrp'\n\
+    [vips.front]\npool = 'watched'\naddress = '192.0.2.100/24'\nvrrp_version = 2\nauth_pass.secret = 'vrrp'\n\
     [vips.front.services.web]\nport = 80\nbackends = { pools = ['edge'], port = 8080 }\n";
 
 fn lived_in() -> (Coordinator, [Agent; 2]) {
@@ -124,9 +124,17 @@ fn each_request_and_each_answer_is_as_the_document_says() {
     let mut validator = Command::new("/usr/bin/python3");
     validator.arg("-c").arg(include_str!("validate.py"));
     assert_eq!(run_with_input(&mut validator, json!({ "document": document, "cases": cases }).to_string()).ok(), "");
-    // These find nothing to work on in this fleet, so only their refusals are checked.
-    let idle =
-        ["add_release", "approve_node", "cancel_replace", "forget_machine", "reboot", "replace_node", "test_webhook"];
+    // These find nothing to work on when their turn comes, so only their refusals are checked.
+    let idle = [
+        "add_release",
+        "approve_node",
+        "cancel_replace",
+        "forget_machine",
+        "pause_rollout",
+        "reboot",
+        "replace_node",
+        "test_webhook",
+    ];
     refused.retain(|id| !idle.contains(id));
     assert_eq!(refused, [""; 0]);
 }

@@ -62,7 +62,7 @@ fn a_planner_cannot_test_guesses_at_a_part_of_a_secret_and_its_plan_is_still_goo
         coordinator.write("compared", "{{ secret('word') }}");
         let files = template("kept") + &template("compared");
         coordinator.apply(&(motd("hello") + &files));
-        let agent = Agent::join(&coordinator, "edge", "edge-1");
+        let _agent = Agent::join(&coordinator, "edge", "edge-1");
 
         coordinator.write("compared", "{{ secret('word') }}{% if secret('word')[0] == 's' %}!{% endif %}");
         coordinator.write("failing", "{% if secret('word')[0] == 's' %}\n{{ yes }}\n{% else %}\n{{ no }}{% endif %}");
@@ -75,7 +75,6 @@ fn a_planner_cannot_test_guesses_at_a_part_of_a_secret_and_its_plan_is_still_goo
         }
         let for_an_admin = coordinator.run(&["plan"]).ok();
         coordinator.run(&["apply", "--plan", "saved.plan", "--yes", "--wait", "none"]).ok();
-        drop(agent);
         (told, for_an_admin)
     });
     assert_eq!(sesame.0, barley.0);
@@ -98,7 +97,9 @@ fn a_fleet_that_no_command_line_would_send_does_not_end_the_coordinator() {
     let coordinator = Coordinator::start_with_http();
     coordinator.apply(&motd("hello"));
     let _agent = Agent::join(&coordinator, "edge", "edge-1");
-    let more = "[providers.r]\nkind = 'static'\n[pools.rack]\nprovider = 'r'\nmachines = ['127.0.0.1']\n\
+    coordinator.write("key", "-----BEGIN PRIVATE KEY-----\n");
+    let more = "[providers.r]\nkind = 'static'\nbootstrap_key = 'key'\n\
+                [pools.rack]\nprovider = 'r'\nmachines = ['127.0.0.1']\n\
                 [vips.front]\npool = 'edge'\naddress = '192.0.2.100/24'\n";
     coordinator.write("fleet.toml", motd("goodbye") + more);
     coordinator.run(&["plan", "--out", "saved.plan"]).ok();

@@ -76,9 +76,11 @@ fn the_operators_certificate_is_taken_up_once_both_of_its_files_are_renewed() {
         run(coordinator.remote(&token, &["status"]).env("MUSTER_CA_FILE", coordinator.write("ca.pem", ca))).succeeded()
     };
     assert!(is_trusted_by(&old));
-    coordinator.write("tls.crt", &new);
+    // As Notepad and PowerShell save them.
+    coordinator.write("tls.crt", format!("\u{feff}{new}"));
     assert!(is_trusted_by(&old) && coordinator.log().contains("keeps its old certificate"));
-    coordinator.write("tls.key", &new_key);
+    let utf16 = Vec::from_iter(format!("\u{feff}{new_key}").encode_utf16().flat_map(u16::to_le_bytes));
+    coordinator.write("tls.key", utf16);
     assert!(is_trusted_by(&new) && !is_trusted_by(&old));
 }
 

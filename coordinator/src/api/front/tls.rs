@@ -19,7 +19,10 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Options;
 use crate::daemon::{Site, sockets};
+use crate::fleet::typed;
 use crate::pki::{self, Authority, Tls};
+
+const LARGEST_PEM: u64 = 16 << 20;
 
 enum Source {
     Files { chain: PathBuf, key: PathBuf },
@@ -120,14 +123,19 @@ impl ResolvesServerCert for Shown {
     }
 }
 
+fn read_pem(path: &Path) -> Result<String> {
+    typed::read_text(path, LARGEST_PEM).with_context(|| format!("cannot read {}", path.display()))
+}
+
 fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let chain = CertificateDer::pem_file_iter(path).and_then(|all| all.collect::<Result<Vec<_>, _>>());
+    let pem = read_pem(path)?;
+    let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let chain = chain.with_context(|| format!("cannot read the certificate in {}", path.display()))?;
     ensure!(!chain.is_empty(), "{} holds no certificate in PEM form", path.display());
     Ok(chain)
 }
 
 fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_file(path)
+    PrivateKeyDer::from_pem_slice(read_pem(path)?.as_bytes())
         .with_context(|| format!("cannot read an unencrypted key in PEM form from {}", path.display()))
 }
