@@ -29,7 +29,8 @@ pub fn load(path: &Path) -> Result<Bundle> {
 
 pub fn check(path: &Path, as_json: bool) -> Result<()> {
     let fleet = load(path)?.fleet;
-    let (pools, resources) = (fleet.pools.len(), fleet.entries.len());
+    let pools = fleet.pools.len();
+    let resources = fleet.entries.len() + fleet.collects.len() + fleet.host.settings.len() + fleet.host.firewall.len();
     output::show(as_json, &json!({ "fleet": fleet.name, "pools": pools, "resources": resources }), |_| {
         say(format!(
             "{} is valid: fleet {}, {}, {}.",

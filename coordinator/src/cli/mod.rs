@@ -42,8 +42,6 @@ use crate::{daemon, fleet};
 use arguments::{Arguments, Command};
 use client::Client;
 use output::{remark, say, show};
-#[cfg(test)]
-pub(crate) use saved_plan::SavedPlan;
 
 /// The command was given wrongly, and nothing was done.
 #[derive(Debug, thiserror::Error)]

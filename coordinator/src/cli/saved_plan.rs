@@ -14,7 +14,7 @@ use crate::plan::preview::Plan;
 
 /// The contents that it names wait at the coordinator.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SavedPlan {
+pub(super) struct SavedPlan {
     pub proposal: Proposal,
     pub base_revision: u64,
     pub plan: Plan,

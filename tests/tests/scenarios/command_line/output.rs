@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 
-use muster_tests::{Agent, Coordinator, run, run_with_input, wait_for_some};
+use muster_tests::{Agent, Build, Coordinator, run, run_with_input, wait_for_some};
 use serde_json::Value;
 
 const FLEET: &str = "name = 'prod'\n[pools.edge]\n[[files]]\npath = '/a'\ncontent = 'a'\n
@@ -136,4 +136,13 @@ fn a_saved_plan_replaces_nothing_but_an_ordinary_file_that_is_not_the_fleet() {
     let applied = coordinator.run(&["apply", "--plan", "old.plan", "--yes", "--wait", "none", "--json"]).json();
     assert_eq!(applied.as_object().unwrap().len(), 4, "{applied}");
     assert!(applied["revision"] == 1 && applied["progress"].is_null() && applied["error"].is_null(), "{applied}");
+}
+
+#[test]
+fn check_counts_resources_of_every_kind() {
+    let more = "[[packages]]\nnames = ['a', 'b']\n[[services]]\nnames = ['a', 'b']\n[[firewall]]\nports = [22]\n\
+        [[sysctls]]\nname = 'vm.swappiness'\nvalue = 1\n[[collect]]\ndirectory = '/keys'";
+    let mut check = Command::new(Build::current().coordinator());
+    let counted = run_with_input(check.args(["check", "/dev/stdin", "--json"]), format!("{FLEET}\n{more}")).json();
+    assert_eq!(counted, serde_json::json!({ "fleet": "prod", "pools": 1, "resources": 8 }));
 }
