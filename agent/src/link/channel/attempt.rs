@@ -54,10 +54,8 @@ pub async fn try_address(
     identity: Option<(&NodeKey, &[u8])>,
 ) -> Result<Channel, Shortfall> {
     let tls = Arc::new(transport::client_tls(ca, identity).map_err(|error| Stage::Handshake.because(error))?);
-    let mut endpoint = None;
-    if transport == Transport::Quic {
-        rebind(&mut endpoint).context("cannot open a UDP socket").map_err(|error| Stage::Route.because(error))?;
-    }
+    let endpoint = (transport == Transport::Quic).then(new_endpoint).transpose();
+    let endpoint = endpoint.context("cannot open a UDP socket").map_err(|error| Stage::Route.because(error))?;
     let mut furthest = Stage::Name.because(anyhow!("the name does not resolve"));
     for target in targets(address).await.map_err(|error| Stage::Name.because(error))? {
         match attempt(transport, endpoint.as_ref(), &tls, target).await {
@@ -120,19 +118,16 @@ fn check_route(target: SocketAddr) -> io::Result<()> {
     UdpSocket::bind(any)?.connect(target)
 }
 
-/// Moves the endpoint to a new port, or makes it.
-pub fn rebind(endpoint: &mut Option<quinn::Endpoint>) -> io::Result<()> {
+/// An endpoint on a new port. It lasts until it has been dropped and its connections have ended.
+///
+/// An old one is never rebound: quinn panics if a connection hears of that just after it has been reset.
+pub fn new_endpoint() -> io::Result<quinn::Endpoint> {
     let socket = dual_stack_socket().or_else(|_| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
     let handle = socket.try_clone()?;
-    match endpoint {
-        Some(endpoint) => endpoint.rebind(socket)?,
-        None => {
-            *endpoint = Some(quinn::Endpoint::new(Default::default(), None, socket, Arc::new(quinn::TokioRuntime))?)
-        }
-    }
+    let endpoint = quinn::Endpoint::new(Default::default(), None, socket, Arc::new(quinn::TokioRuntime))?;
     // With receive offload, one large transfer would leave 3 MB of its buffer resident for good.
     let _ = socket::setsockopt(&handle, sockopt::UdpGroSegment, &false);
-    Ok(())
+    Ok(endpoint)
 }
 
 fn dual_stack_socket() -> io::Result<UdpSocket> {

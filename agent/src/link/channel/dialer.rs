@@ -14,7 +14,7 @@ use muster_shared::transport::{self, Connection};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::attempt::{Stage, attempt, rebind, targets};
+use super::attempt::{Stage, attempt, new_endpoint, targets};
 use super::{Channel, first_success};
 
 /// Addresses mostly lead to the same coordinator, so each gets a head start on the next, which saves it handshakes.
@@ -66,7 +66,7 @@ impl Dialer {
                     Some((_, Tcp)) => SHORT,
                 };
                 // With no UDP socket, there is still TCP.
-                let _ = rebind(&mut self.endpoint);
+                self.endpoint = new_endpoint().ok();
                 self.race(addresses, transport::client_tls(ca, identity)?, self.order(head_start)).await?
             }
         };

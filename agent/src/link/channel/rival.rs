@@ -8,7 +8,7 @@ use muster_shared::wire::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::attempt::rebind;
+use super::attempt::new_endpoint;
 use super::dialer::{Order, USUAL};
 use super::{Channel, Dialer};
 use crate::layout::Layout;
@@ -104,7 +104,7 @@ impl Dialer {
 
     /// A handshake shows that full packets pass both ways, and the answers that the flow lasts.
     async fn try_quic(&mut self, layout: &Layout) -> Result<Channel> {
-        rebind(&mut self.endpoint)?;
+        self.endpoint = Some(new_endpoint()?);
         let channel = self.dial_beside(layout, Order(Transport::Quic, None)).await?;
         for pause in [Duration::ZERO, KEEP_ALIVE] {
             sleep(pause).await;
