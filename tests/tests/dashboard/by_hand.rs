@@ -61,7 +61,7 @@ fn with_a_fleet(then: impl FnOnce(&Coordinator)) {
 fn screenshot() {
     with_a_fleet(|coordinator| {
         let browser = Browser::signed_in(coordinator);
-        browser.resize(1280, 860);
+        browser.resize(1280, 880);
         browser.prefer("light");
         browser.sees(".waves li", "Wave 3soaking");
         std::fs::write("../docs/dashboard.png", browser.screenshot()).unwrap();
@@ -93,7 +93,9 @@ fn smoothness() {
         let browser = Browser::signed_in(&coordinator);
         println!("  until the page is live: {} ms", browser.eval("Math.round(performance.now())"));
         println!("  the idle coordinator, with a page: {:.1}% of a core", idle_share(&coordinator));
+        browser.devtools("Performance.enable", json!({"timeDomain": "threadTicks"}));
         measure_steps(&browser);
+        measure_a_change(&browser, &coordinator);
     }
 }
 
@@ -107,13 +109,30 @@ fn idle_share(coordinator: &Coordinator) -> f64 {
     (centiseconds() - before) / 20.0
 }
 
+/// The processor time of the page's main thread so far, in milliseconds.
+fn busy(browser: &Browser) -> f64 {
+    let metrics = browser.devtools("Performance.getMetrics", json!({}))["metrics"].take();
+    let tasks = metrics.as_array().unwrap().iter().find(|metric| metric["name"] == "TaskDuration");
+    tasks.unwrap()["value"].as_f64().unwrap() * 1000.0
+}
+
+fn measure_a_change(browser: &Browser, coordinator: &Coordinator) {
+    browser.go("#/nodes");
+    let before = busy(browser);
+    for (command, state) in [("drain", "drained"), ("undrain", "converged")].repeat(5) {
+        coordinator.run(&["node", command, "web-1"]).ok();
+        browser.eval(&format!(
+            "new Promise(done => {{
+                const cell = document.querySelector('.rows .state'), look = () => cell.textContent === '{state}' && done();
+                new MutationObserver(look).observe(cell, {{ subtree: true, characterData: true }});
+                look();
+            }})"
+        ));
+    }
+    println!("  a node changes: {:.1} ms of the page's thread", (busy(browser) - before) / 10.0);
+}
+
 fn measure_steps(browser: &Browser) {
-    browser.devtools("Performance.enable", json!({"timeDomain": "threadTicks"}));
-    let busy = || {
-        let metrics = browser.devtools("Performance.getMetrics", json!({}))["metrics"].take();
-        let tasks = metrics.as_array().unwrap().iter().find(|metric| metric["name"] == "TaskDuration");
-        tasks.unwrap()["value"].as_f64().unwrap() * 1000.0
-    };
     browser.go("#/nodes");
     for (what, count, step) in [
         ("a frame, scrolling by 3 rows", 300, "$('.grid').scrollBy(0, Math.floor(i / 25) % 2 ? -108 : 108)"),
@@ -130,7 +149,7 @@ fn measure_steps(browser: &Browser) {
             "location.hash = i % 2 ? '#/nodes' : '#/'; await new Promise(done => onhashchange = done)",
         ),
     ] {
-        let before = busy();
+        let before = busy(browser);
         let elapsed = browser.eval(&format!(
             "(async () => {{
                 const $ = selector => document.querySelector(selector), began = performance.now();
@@ -138,7 +157,8 @@ fn measure_steps(browser: &Browser) {
                 return Math.round((performance.now() - began) / {count});
             }})()"
         ));
-        println!("  {what}: {:.0} ms of the page's thread, {elapsed} ms in all", (busy() - before) / f64::from(count));
+        let each = (busy(browser) - before) / f64::from(count);
+        println!("  {what}: {each:.1} ms of the page's thread, {elapsed} ms in all");
     }
     println!("  elements with the table: {}", browser.eval("document.querySelectorAll('*').length"));
 }

@@ -54,6 +54,7 @@ fn a_large_fleet_needs_few_elements_and_its_rollout_shows_wave_by_wave() {
     browser.press("3");
     browser.sees(".waves li", "Wave 1soaking · 1 of 1 node");
     browser.sees(".waves li", "To come349 nodes");
+    browser.sees(".progress", "0%349 nodes to go");
     browser.sees(".waiting", "wave 1 soaks for");
 
     coordinator.run(&["rollout", "abort"]).ok();

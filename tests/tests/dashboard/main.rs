@@ -11,7 +11,7 @@ mod stream;
 
 /// It goes through no proxy, whatever the environment says.
 fn http_client() -> (tokio::runtime::Runtime, reqwest::Client) {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = std::sync::Arc::unwrap_or_clone(muster_shared::transport::crypto()).install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     (runtime, reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(muster_tests::PATIENCE).build().unwrap())
 }

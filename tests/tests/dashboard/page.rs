@@ -69,6 +69,7 @@ fn a_shared_link_opens_after_signing_in(browser: &Browser, coordinator: &Coordin
 fn what_nodes_say_arrives_by_itself_and_stays_text(browser: &Browser, hostile: &Puppet, balancer: &Puppet) {
     browser.go("#/");
     browser.sees(".tile", "web-2converged");
+    browser.sees(".detail", "http: 2 backends, state unknown");
     let text = format!("{HOSTILE}{}", "W".repeat(100));
     let (message, diff) = (Some(text.clone()), Some(text.clone()));
     let resource = ResourceStatus { key: text.clone(), state: ResourceState::Failed, message, diff, repairs: 0 };

@@ -65,6 +65,7 @@ export function cells(pool, members, fleetSize) {
       if (next === undefined || event.altKey || event.metaKey) return;
       event.preventDefault();
       point(event.target, members[next] ? next : at);
+      requestAnimationFrame(() => document.querySelector(".tip")?.scrollIntoView({ block: "nearest" }));
     },
   };
   const label = `Map of pool ${pool}, ${count(members.length, "node")}. The arrow keys choose one, and Enter opens it.`;

@@ -75,6 +75,8 @@ export class Intake {
     if (data.more) return;
     const isLastAwaited = this.#awaited.delete(type);
     if (!this.isWhole()) return;
+    // A change keeps its node's place, so each census has next to nothing to sort.
+    if (isLastAwaited) this.#nodes = new Map([...this.#nodes].sort(([, a], [, b]) => compare(a.nameKey, b.nameKey)));
     [status, events] = [this.#status, this.#events];
     if (isLastAwaited || type === "nodes") [nodes, counted] = [this.#nodes, null];
     if (isLastAwaited || type === "vips")

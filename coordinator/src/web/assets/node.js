@@ -76,7 +76,7 @@ function conditions(node) {
   ];
   if (node.drained) lines.push({ name: "Traffic", state: "drained" });
   if (node.paused_until) lines.push({ name: "Agent", state: "paused", detail: `until ${moment(node.paused_until)}` });
-  return card("Conditions", null, stateList(lines));
+  return card("Conditions", null, h("div.conditions", {}, stateList(lines)));
 }
 
 /**
@@ -95,7 +95,7 @@ function load({ sample, facts }, points) {
     h(
       "li",
       {},
-      h("span.name", {}, mount),
+      h("span.name", {}, h("b", {}, "Disk "), h("code", {}, mount)),
       h("span.muted", {}, free < total / 10 && "only ", `${bytes(free)} free of ${bytes(total)}`),
       meter(total - free, total, free < total / 10 ? "warn" : "busy"),
     );

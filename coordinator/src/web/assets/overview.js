@@ -7,7 +7,7 @@ import { map } from "./map.js";
 import { card, eventList, meter, nodeLink, note, notice, prose, stateList } from "./parts.js";
 import { rolloutGlance } from "./rollout.js";
 import { link } from "./route.js";
-import { NODE_STATES } from "./states.js";
+import { badge, NODE_STATES } from "./states.js";
 import { vipLine } from "./vips.js";
 
 const MOST_LISTED = 5;
@@ -48,14 +48,19 @@ export function overview() {
 
 /** @param {fleet.Census} census */
 function totals(census) {
-  const all = census.members.length;
+  const [all, unknown] = [census.members.length, census.states.get("unknown")];
   /** @param {"online" | "healthy" | "converged"} what */
   const total = (what) =>
     h(
       "a.card.total",
       { href: link("nodes", "", census[what] < all ? { state: `not-${what}` } : {}) },
       h("span.label", {}, what),
-      h("span", {}, h("b", {}, number(census[what])), h("span.muted", {}, ` of ${number(all)}`)),
+      h(
+        "span",
+        {},
+        h("b", {}, number(census[what])),
+        h("span.muted", {}, ` of ${number(all)}`, unknown ? `, ${number(unknown)} unknown` : ""),
+      ),
       meter(census[what], all),
     );
   return h("div.totals", {}, total("online"), total("healthy"), total("converged"));
@@ -83,5 +88,5 @@ function attention(census) {
     })),
   );
   const all = total > 0 && h("a", { href: link("nodes", "", { sort: "state" }) }, count(total, "node"));
-  return card("Needs attention", all, total > 0 ? stateList(lines) : note("No node does."));
+  return card("Needs attention", all, total > 0 ? stateList(lines) : badge("yes", "Nothing"));
 }

@@ -51,6 +51,7 @@ export function rolloutGlance(rollout) {
     title,
     badge(rollout.state),
     h("p.summary", {}, rollout.summary),
+    progress(rollout),
     hindrances(rollout),
     waves(rollout, 4, false),
   );
@@ -68,7 +69,7 @@ function details(rollout) {
     ["Applied", [time(rollout.created_at), ` by ${rollout.author}`]],
     [rollout.ended_at ? "Took" : "Open for", lasted(rollout.created_at, rollout.ended_at)],
     ["Agent", shortCommit(rollout.agent_commit)],
-    ["On it", `${number(rollout.nodes)} of ${count(byName.size, "node")}`],
+    ["Given to", `${number(rollout.nodes)} of ${count(byName.size, "node")}`],
   ];
   return [
     hindrances(rollout),
@@ -81,14 +82,37 @@ function details(rollout) {
         facts.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
       ),
     ),
-    card("Waves", null, waves(rollout, Infinity, true)),
+    card("Waves", null, progress(rollout), waves(rollout, Infinity, true)),
     changing.length > 0 &&
       card(
-        "Changing now",
+        "In this wave",
         number(changing.length),
         paged(changing, "nodes", 20, (some) => stateList(some.map(line))),
       ),
   ];
+}
+
+/**
+ * Counts each node once, although the rollout and the nodes come in messages of their own, and either may be newer.
+ * @param {RolloutView} rollout
+ */
+function whereabouts({ revision, in_flight }) {
+  const [{ members }, wave] = [fleet.census(), new Set(in_flight)];
+  const arrived = members.filter((node) => wave.has(node.name) && node.converged && node.revision === revision).length;
+  const toCome = members.filter((node) => !wave.has(node.name) && (node.revision ?? revision) < revision).length;
+  return { all: members.length, arrived, toCome, left: toCome + wave.size - arrived };
+}
+
+/** @param {RolloutView} rollout */
+function progress(rollout) {
+  if (rollout.state !== "running" && rollout.state !== "paused") return null;
+  const { all, left } = whereabouts(rollout);
+  const done = Math.max(0, all - left);
+  const words = [
+    h("b", {}, `${Math.floor((100 * done) / Math.max(all, 1))}%`),
+    h("span.muted", {}, `${count(left, "node")} to go`),
+  ];
+  return h("div.progress", {}, h("div.line", {}, words), meter(done, all, lookOf(rollout.state).tone));
 }
 
 /** @param {RolloutView} rollout */
@@ -120,14 +144,12 @@ function lasted(from, to) {
  * @param {boolean} withNames
  */
 function waves(rollout, most, withNames) {
-  const { members, byName } = fleet.census();
+  const counted = whereabouts(rollout);
   const shown = rollout.recent_waves.slice(-most);
   const earlier = (shown[0]?.number ?? 1) - 1;
   const isAhead =
     rollout.revision === fleet.status?.rollout?.revision && !["halted", "aborted"].includes(rollout.state);
-  const toCome = isAhead
-    ? members.filter((node) => node.revision !== null && node.revision < rollout.revision).length
-    : 0;
+  const toCome = isAhead ? counted.toCome : 0;
   if (shown.length === 0 && toCome === 0) return note("No wave has begun.");
 
   /** @type {(state: string, title: string, aside: string, ...rest: import("./dom.js").Content[]) => import("./dom.js").Content} */
@@ -141,7 +163,7 @@ function waves(rollout, most, withNames) {
   /** @param {WaveView} wave */
   const item = (wave) => {
     const isUnderway = wave.state === "underway" || wave.state === "soaking";
-    const arrived = isUnderway ? rollout.in_flight.filter((name) => byName.get(name)?.converged).length : wave.nodes;
+    const arrived = wave.state === "underway" ? counted.arrived : wave.nodes;
     const amount = isUnderway ? `${number(arrived)} of ${count(wave.nodes, "node")}` : count(wave.nodes, "node");
     const took = isUnderway || wave.ended_at ? lasted(wave.began_at, wave.ended_at) : "";
     const others = wave.nodes - wave.first_nodes.length;
@@ -153,7 +175,7 @@ function waves(rollout, most, withNames) {
       wave.state,
       `Wave ${wave.number}`,
       [wave.state.replaceAll("_", " "), amount, took].filter(Boolean).join(" · "),
-      isUnderway && meter(arrived, wave.nodes, lookOf(wave.state).tone),
+      wave.state === "underway" && meter(arrived, wave.nodes, lookOf(wave.state).tone),
       withNames && h("div.detail", {}, time(wave.began_at), " · ", names),
     );
   };
