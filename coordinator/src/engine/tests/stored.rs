@@ -19,10 +19,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::sim::Memory;
-use crate::cli::SavedPlan;
 use crate::cluster::Member;
 use crate::engine::{Proposal, UPLOADED};
 use crate::pki::{self, Authority};
+use crate::plan::preview::Plan;
 use crate::providers::ssh::Marker;
 use crate::store::vault::Vault;
 use crate::store::{Embedded, Store, Write};
@@ -55,7 +55,12 @@ fn rewritten(records: &Records) -> Records {
         let again = match key.as_str() {
             "marker" => stored(&Marker::from_json(text.as_bytes()).unwrap()),
             "member" => stored(&Member::from_json(text.as_bytes()).unwrap()),
-            "plan" => stored(&SavedPlan::from_json(text.as_bytes()).unwrap()),
+            // `tests/tests/disaster` has the command line read the file as a whole.
+            "plan" => {
+                let mut file = record.clone();
+                file["plan"] = json!(serde_json::from_value::<Plan>(file["plan"].take()).unwrap());
+                file
+            }
             _ => continue,
         };
         written.insert(key.clone(), again);
