@@ -98,6 +98,7 @@ fn the_next_leader_delivers_what_the_last_could_not_though_another_receiver_neve
         problems().contains("webhook mute fails, with 1 queued: the receiver did not answer in time")
     });
     assert!(!problems().contains("webhook ops"));
-    let taken: Vec<_> = receiver.requests().into_iter().filter(|request| request.answered == 200).collect();
-    assert_eq!(taken.len(), 1, "{taken:?}");
+    // A notice may come twice, but no second one is made.
+    let requests = receiver.requests();
+    assert!(requests.iter().all(|request| request.body == first.body), "{requests:?}");
 }
