@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use muster_shared::durable;
 
 use crate::cli::JOIN_VARIABLE;
+use crate::host::executable;
 use crate::host::process::Process;
 use crate::launcher::{self, contract::OWN_BINARY};
 use crate::layout::Layout;
@@ -65,6 +66,7 @@ pub fn place_files(layout: &Layout) -> Result<()> {
     if !(is_handed_out(&binary) && runs(&binary)) {
         launcher::bequeath(layout, &binary)?;
         place(&binary, &fs::read(OWN_BINARY).context("cannot read this binary")?, 0o755)?;
+        executable::evict(&binary);
     }
     place(&layout.locate(UNIT_FILE), UNIT_TEXT.as_bytes(), 0o644)
 }

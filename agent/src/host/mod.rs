@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod directories;
 mod draft;
 pub mod events;
+pub mod executable;
 pub mod files;
 mod marker;
 pub mod nftables;

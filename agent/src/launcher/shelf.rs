@@ -1,6 +1,6 @@
 //! The launcher's files: `slots.json`, and the binaries in `slots/`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use muster_shared::durable;
 
 use super::contract::{INCOMING, OWN_BINARY, PREDECESSOR};
 use super::slots::Slots;
+use crate::host::executable;
 use crate::layout::Layout;
 use crate::record::Record;
 
@@ -39,7 +40,8 @@ fn slot_path(layout: &Layout, binary: Hash) -> PathBuf {
 
 impl Shelf {
     pub fn open(layout: &Layout) -> Result<(Self, Slots)> {
-        let own = File::open(OWN_BINARY).and_then(Blob::of_reader).context("cannot read the launcher's binary")?.hash;
+        let own =
+            executable::open(OWN_BINARY).and_then(Blob::of_reader).context("cannot read the launcher's binary")?.hash;
         let stored = Slots::read(layout).map(Option::unwrap_or_default).map_err(|error| error.to_string());
         let mut slots = stored.clone().unwrap_or_else(|error| {
             super::log(&format!("running the installed binary: {error}"));
@@ -58,7 +60,8 @@ impl Shelf {
         if self.stored.is_err() || !from.exists() {
             return Ok(());
         }
-        let binary = File::open(&from).and_then(Blob::of_reader)?.hash;
+        executable::evict(&from);
+        let binary = executable::open(&from).and_then(Blob::of_reader)?.hash;
         if binary != self.own {
             slots.inherit(binary);
             let to = self.path(binary);
@@ -82,7 +85,7 @@ impl Shelf {
             return Ok(OWN_BINARY.into());
         }
         let path = self.path(binary);
-        let found = File::open(&path).and_then(Blob::of_reader).context("its file cannot be read")?;
+        let found = executable::open(&path).and_then(Blob::of_reader).context("its file cannot be read")?;
         if found.hash != binary {
             let _ = fs::remove_file(&path);
             bail!("its file was damaged on disk");

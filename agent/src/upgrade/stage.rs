@@ -1,7 +1,7 @@
 //! Gets a release's binary onto the disk, and checks it without running it.
 
 use std::fs::{self, Permissions};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,7 @@ use muster_shared::names::Arch;
 use muster_shared::stamp::Stamp;
 use tokio::task::spawn_blocking;
 
+use crate::host::executable;
 use crate::launcher::contract::{INCOMING, OWN_BINARY};
 use crate::layout::Layout;
 use crate::link::channel::Channel;
@@ -74,7 +75,9 @@ pub async fn stage(
     }
     let (release, arch) = (release.clone(), arch.clone());
     spawn_blocking(move || {
-        let bytes = fs::read(&path)?;
+        executable::evict(&path);
+        let mut bytes = Vec::new();
+        executable::open(&path)?.read_to_end(&mut bytes)?;
         if Blob::of(&bytes) != binary {
             fs::remove_file(&path)?;
             anyhow::bail!("it was damaged on disk");
