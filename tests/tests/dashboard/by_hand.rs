@@ -63,6 +63,7 @@ fn screenshot() {
         let browser = Browser::signed_in(coordinator);
         browser.resize(1280, 880);
         browser.prefer("light");
+        browser.devtools("Emulation.setScrollbarsHidden", json!({"hidden": true}));
         browser.sees(".waves li", "Wave 3soaking");
         std::fs::write("../docs/dashboard.png", browser.screenshot()).unwrap();
     });
