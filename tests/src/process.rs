@@ -128,7 +128,10 @@ pub(crate) fn living() -> Vec<Entry> {
 /// Prints the end of a log, for a test that has failed.
 pub(crate) fn show_log(title: &str, log: &str) {
     let lines: Vec<&str> = log.lines().collect();
-    eprintln!("──── {title}\n{}", lines[lines.len().saturating_sub(80)..].join("\n"));
+    let (earlier, last) = lines.split_at(lines.len().saturating_sub(80));
+    // A backtrace, or a second panic, would push the cause out of the last lines.
+    let panic = earlier.iter().position(|line| line.contains("panicked at")).map_or(&[][..], |at| &lines[at..at + 2]);
+    eprintln!("──── {title}\n{}", [panic, last].concat().join("\n"));
 }
 
 pub(crate) fn read_log(path: &Path) -> String {
