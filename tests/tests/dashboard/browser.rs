@@ -61,12 +61,16 @@ impl Browser {
         browser
     }
 
-    /// With a new token called `page`, which it is given as the demo gives it.
     pub fn signed_in(coordinator: &Coordinator) -> Self {
         let browser = Self::start();
-        browser.open(&format!("{}/#token={}", coordinator.http_url(), coordinator.api_token("page", "read")));
-        browser.sees("#connection", "Live");
+        browser.sign_in(coordinator);
         browser
+    }
+
+    /// With a new token called `page`, which it is given as the demo gives it.
+    pub fn sign_in(&self, coordinator: &Coordinator) {
+        self.open(&format!("{}/#token={}", coordinator.http_url(), coordinator.api_token("page", "read")));
+        self.sees("#connection", "Live");
     }
 
     #[track_caller]

@@ -79,10 +79,40 @@ fn playground() {
     });
 }
 
+/// Makes the stream's first list of nodes `COPIES` times as long, before the page reads it.
+const MULTIPLIER: &str = r"{
+    const real = fetch;
+    const multiplied = message => {
+        const [head, json] = message.split('data: '), data = JSON.parse(json), nodes = data.changed;
+        data.changed = Array.from({ length: COPIES }, (_, copy) => nodes.map(node => copy === 0 ? node : {
+            ...node,
+            id: `${node.id}-${copy}`,
+            name: node.name.replace(/\d+/, index => +index + copy * nodes.length),
+            address: node.address.replace('.0.', `.${copy}.`),
+        })).flat();
+        return `${head}data: ${JSON.stringify(data)}`;
+    };
+    window.fetch = async (path, options) => {
+        const answer = await real(path, options);
+        if (!path.includes('stream')) return answer;
+        let [rest, lists] = ['', 0];
+        const transform = (text, out) => {
+            const messages = (rest + text).split('\n\n');
+            rest = messages.pop();
+            for (const message of messages) {
+                out.enqueue(`${message.startsWith('event: nodes') && !lists++ ? multiplied(message) : message}\n\n`);
+            }
+        };
+        const stages = [new TextDecoderStream(), new TransformStream({ transform }), new TextEncoderStream()];
+        return new Response(stages.reduce((body, stage) => body.pipeThrough(stage), answer.body));
+    };
+}";
+
 #[test]
 #[ignore = "measures"]
 fn smoothness() {
-    for nodes in [100, 10_000] {
+    let large = if std::env::var_os("ALL_CONNECTED").is_some() { (10_000, 1) } else { (100, 100) };
+    for (nodes, copies) in [(100, 1), large] {
         let coordinator = Coordinator::start_with_http();
         coordinator.apply(&large_fleet::fleet("one", "1ms"));
         let _nodes = SimulatedFleet::join(&coordinator, "web", nodes, Depth::Links);
@@ -90,24 +120,17 @@ fn smoothness() {
             std::thread::sleep(Duration::from_secs(5));
             (coordinator.status()["nodes"]["converged"] == nodes).then_some(())
         });
-        println!("{nodes} nodes\n  the idle coordinator, with no page: {:.1}% of a core", idle_share(&coordinator));
-        let browser = Browser::signed_in(&coordinator);
-        println!("  until the page is live: {} ms", browser.eval("Math.round(performance.now())"));
-        println!("  the idle coordinator, with a page: {:.1}% of a core", idle_share(&coordinator));
+        let browser = Browser::start();
+        if copies > 1 {
+            let source = MULTIPLIER.replace("COPIES", &copies.to_string());
+            browser.devtools("Page.addScriptToEvaluateOnNewDocument", json!({"source": source}));
+        }
+        browser.sign_in(&coordinator);
+        println!("{}", browser.texts(".tally")[0]);
         browser.devtools("Performance.enable", json!({"timeDomain": "threadTicks"}));
         measure_steps(&browser);
         measure_a_change(&browser, &coordinator);
     }
-}
-
-fn idle_share(coordinator: &Coordinator) -> f64 {
-    let centiseconds = || {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", coordinator.pid())).unwrap();
-        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
-    };
-    let before = centiseconds();
-    std::thread::sleep(Duration::from_secs(20));
-    (centiseconds() - before) / 20.0
 }
 
 /// The processor time of the page's main thread so far, in milliseconds.
