@@ -23,5 +23,7 @@ for schema in components["schemas"].values():
     Draft202012Validator.check_schema(schema)
 close(components)
 for name, schema, value in given["cases"]:
-    for error in Draft202012Validator({"allOf": [schema], "components": components}).iter_errors(value):
+    for error in Draft202012Validator(
+        {"allOf": [schema], "components": components}
+    ).iter_errors(value):
         print(f"{name}: {error.json_path}: {error.message}")

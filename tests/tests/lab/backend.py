@@ -1,5 +1,10 @@
 """A backend that answers with its host's name: plainly on 8080, behind the PROXY protocol on 8081, with TLS on 8443."""
-import http.server, os, socket, ssl, threading
+
+import http.server
+import os
+import socket
+import ssl
+import threading
 
 
 class Plain(http.server.BaseHTTPRequestHandler):
@@ -9,7 +14,9 @@ class Plain(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         # /if/NAME passes while /run/NAME exists, and /unless/NAME while it does not.
         rule, _, flag = self.path[1:].partition("/")
-        self.send_response(503 if rule and os.path.exists("/run/" + flag) != (rule == "if") else 200)
+        self.send_response(
+            503 if rule and os.path.exists("/run/" + flag) != (rule == "if") else 200
+        )
         self.end_headers()
         self.wfile.write(self.name().encode())
 
@@ -42,7 +49,9 @@ if os.path.exists("/root/backend.pem"):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain("/root/backend.pem")
     servers.append(Server(("", 8443), Plain))
-    servers[2].socket = tls.wrap_socket(servers[2].socket, server_side=True, do_handshake_on_connect=False)
+    servers[2].socket = tls.wrap_socket(
+        servers[2].socket, server_side=True, do_handshake_on_connect=False
+    )
 for server in servers:
     threading.Thread(target=server.serve_forever).start()
 os.system("systemd-notify --ready")

@@ -2,9 +2,9 @@
 
 import json
 import sys
+import tomllib
 from collections.abc import Iterable, Iterator
 
-import tomllib
 from jsonschema import Draft7Validator, ValidationError
 
 
@@ -17,5 +17,7 @@ def messages(errors: Iterable[ValidationError]) -> Iterator[str]:
 given = json.load(sys.stdin)
 Draft7Validator.check_schema(given["schema"])
 validator = Draft7Validator(given["schema"])
-found = [messages(validator.iter_errors(tomllib.loads(fleet))) for fleet in given["fleets"]]
+found = [
+    messages(validator.iter_errors(tomllib.loads(fleet))) for fleet in given["fleets"]
+]
 json.dump(["\n".join(lines) or None for lines in found], sys.stdout)
