@@ -28,11 +28,17 @@ impl Engine {
         let last = self.world.events.last_key_value().map(|(_, last)| last.at).filter(|last| now.wall < *last);
         let Some(jump) = last.map(|last| now.wall.duration_since(last)) else { return false };
         let was_set = self.shift_dates(jump, now);
+        if jump.as_secs().unsigned_abs() <= clock::TOLERANCE {
+            return was_set;
+        }
         // Nothing tells how much time has passed since that event. Muster's own tokens are good for one machine only.
-        if jump.as_secs().unsigned_abs() > clock::TOLERANCE
-            && !self.world.join_tokens.remove_where(|_, token| token.is_an_operators()).is_empty()
-        {
+        if !self.world.join_tokens.remove_where(|_, token| token.is_an_operators()).is_empty() {
             let message = "all join tokens are revoked, because the clock no longer tells which have expired";
+            self.world.record(now, EventKind::Token, None, None, message);
+        }
+        if !self.world.api_tokens.remove_where(|_, token| token.expires_at.is_some()).is_empty() {
+            let message =
+                "all API tokens with a --ttl are revoked, because the clock no longer tells which have expired";
             self.world.record(now, EventKind::Token, None, None, message);
         }
         was_set

@@ -66,6 +66,25 @@ fn a_clock_that_is_set_back_while_the_coordinator_is_down_voids_its_tokens() {
 }
 
 #[test]
+fn a_start_with_a_clock_that_is_behind_revives_no_api_token_and_spares_those_that_never_expire() {
+    let (mut sim, brief, lasting) = (Sim::converged("[pools.web]", &[]), Hash([1; 32]), Hash([2; 32]));
+    for (name, hash, seconds) in [("brief", brief, Some(100)), ("lasting", lasting, None)] {
+        sim.act(|engine, now| {
+            let expires_at = seconds.map(|seconds: i64| now.wall + jiff::SignedDuration::from_secs(seconds));
+            let token = ApiToken { hash, role: Role::Read, author: author(), created_at: now.wall, expires_at };
+            engine.add_api_token(name.parse().unwrap(), token, now).unwrap();
+        });
+    }
+    sim.advance(200);
+    sim.skew = -30 * YEAR;
+    sim.restart();
+    sim.skew = 0;
+    sim.advance(1);
+    assert!(sim.engine.world.api_token(brief, sim.now()).is_err());
+    assert!(sim.engine.world.api_token(lasting, sim.now()).is_ok());
+}
+
+#[test]
 fn a_soak_and_a_rollout_take_no_notice_of_the_clock() {
     let fleet = |text| {
         format!("[rollout]\nsoak = '60s'\n[pools.web]\n[[files]]\npath = '/etc/app'\ncontent = '{text}'\n{CHECK}")
