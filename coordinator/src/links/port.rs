@@ -282,7 +282,7 @@ mod tests {
             port.poll_recv(context, &mut [IoSliceMut::new(&mut buffer)], &mut meta).map(Result::unwrap)
         };
         for burst in [1, 50, 50, 1, 1, 50, 1] {
-            poll_fn(|context| Poll::Ready(assert!(receive(context).is_pending()))).await;
+            assert!(poll_fn(|context| Poll::Ready(receive(context))).await.is_pending());
             (0..burst).for_each(|_| _ = sender.send_to(b"ping", port.local_addr().unwrap()).unwrap());
             for _ in 0..burst {
                 assert_eq!(tokio::time::timeout(Duration::from_secs(60), poll_fn(&mut receive)).await, Ok(1));
