@@ -5,8 +5,8 @@
 //!
 //! # What is stable
 //!
-//! The Rust interface is not: the crate is not published, and its public modules are there for the program, the tests
-//! and the fuzzer. These are, because scripts and later releases meet in them:
+//! The hidden modules are not: they are open only for the program, the tests and the fuzzer. These are, because scripts
+//! and later releases meet in them:
 //!
 //! - the commands, their flags and variables, their exit statuses and their JSON;
 //! - the keys of the fleet file, and the names that templates see;

@@ -2,7 +2,7 @@
 //!
 //! # What is stable
 //!
-//! The Rust interface is not: the crate is not published, and any commit may change it. What outlives a process is:
+//! The public items are, and above all what outlives a process:
 //!
 //! - the frames of [`wire`], and so the order and types of the fields of all that they carry;
 //! - the names under which [`desired`], [`report`], [`exports`] and [`checkup`] are stored or printed as JSON;
