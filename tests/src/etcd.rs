@@ -102,7 +102,7 @@ impl Etcd {
     /// The options that lead `muster` here.
     pub fn store_options(&self) -> Vec<String> {
         let files = [("ca", "ca.pem"), ("cert", "client.pem"), ("key", "client.key")];
-        let tls = files.iter().map(|(option, name)| format!("--etcd-{option}={}", self.file(name).display()));
+        let tls = files.iter().map(|(option, name)| format!("--etcd-{option}-file={}", self.file(name).display()));
         tls.filter(|_| self.has_tls).chain([format!("--store={}", self.url())]).collect()
     }
 

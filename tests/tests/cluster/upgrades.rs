@@ -63,5 +63,5 @@ fn a_newer_command_line_is_refused_by_an_older_leader() {
         (answer, cluster[0].status()["frozen_by"].is_string())
     };
     assert!(matches!(freeze(u32::MAX), (answer, false) if answer.contains("upgrade every coordinator")));
-    assert!(matches!(freeze(1), (answer, true) if answer.starts_with("HTTP/1.1 200")));
+    assert!(matches!(freeze(1), (answer, true) if answer.starts_with("HTTP/1.1 204")));
 }
