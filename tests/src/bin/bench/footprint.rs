@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use crate::options::Options;
 use crate::peers::{Bare, CONTROL, Delivery, Host, NodeExporter, Salt, with_hosts};
 use crate::table::{Row, Table, Value};
-use crate::usage::{cpu_time, memory};
+use crate::usage::{cpu_time, evict, memory};
 
 /// Long enough for the threads that applied the files to end.
 const SETTLE: Duration = Duration::from_secs(12);
@@ -36,6 +36,7 @@ pub fn measure(build: &Build, table: &Table, options: &Options) {
         let fleet = format!("name = 'bench'\n[pools.edge]\n{files}");
         coordinator.apply(&fleet);
         let token = coordinator.join_token("edge", &["--name", "edge-1"]);
+        evict(&build.agent());
         let agent = hosts[0].inside(|| Agent::start(build, &token));
         coordinator.wait_until_converged(1);
 

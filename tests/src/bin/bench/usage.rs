@@ -1,15 +1,24 @@
 //! What a process uses, and on what machine.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
 /// In bytes, like `memory(pid, "smaps_rollup", "Rss:")` or `memory(pid, "status", "VmHWM:")`.
 pub fn memory(pid: Pid, file: &str, field: &str) -> u64 {
     kibibytes(&format!("/proc/{pid}/{file}"), field) * 1024
+}
+
+/// As `muster-agent install` does. How a file came into the page cache bears on how much of it is mapped.
+pub fn evict(binary: &Path) {
+    let file = fs::File::open(binary).unwrap();
+    file.sync_all().unwrap();
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
 }
 
 /// Of all its threads, and not of its children.

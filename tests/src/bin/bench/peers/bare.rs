@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use quinn::rustls::pki_types::PrivatePkcs8KeyDer;
 
 use super::network::{CONTROL, Daemon, Host};
+use crate::usage::evict;
 
 pub struct Bare {
     daemon: Daemon,
@@ -36,8 +37,8 @@ impl Bare {
         });
 
         let (program, certificate) = (host.path("bare-agent"), host.path("bare.der"));
-        // A fresh copy, as the agent is: how a file came into the page cache bears on how much of it is mapped.
         copy_executable(binary, &program);
+        evict(&program);
         fs::write(&certificate, identity.cert.der()).unwrap();
         let mut daemon = host.start("bare.log", Command::new(program).arg(address.to_string()).arg(certificate));
         let mut connection = None;
