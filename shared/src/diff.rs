@@ -32,7 +32,18 @@ pub fn unified(old: &[u8], new: &[u8]) -> String {
     let (Some(old), Some(new)) = (as_text(old), as_text(new)) else {
         return format!("(binary, {} -> {})\n", text::bytes(old_size), text::bytes(new_size));
     };
-    text::clip(&hide_vrrp_passwords(&hunks(old, new, Instant::now() + PATIENCE)), MAX_OUTPUT)
+    clip_lines(hide_vrrp_passwords(&hunks(old, new, Instant::now() + PATIENCE)))
+}
+
+/// Cuts between lines, because half of a secret would not be known for one, and so not be hidden.
+fn clip_lines(mut diff: String) -> String {
+    const CUT: &str = "…\n";
+    if diff.len() > MAX_OUTPUT {
+        let last_end = diff.bytes().take(MAX_OUTPUT - CUT.len()).rposition(|byte| byte == b'\n');
+        diff.truncate(last_end.map_or(0, |end| end + 1));
+        diff.push_str(CUT);
+    }
+    diff
 }
 
 /// `similar::TextDiff` gives the same, but would link each of its six algorithms into the agent several times.
@@ -79,6 +90,17 @@ fn as_text(bytes: &[u8]) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_diff_is_cut_between_lines() {
+        for padding in 0..20 {
+            let new = format!("{}\n{}", "x".repeat(padding), "key = hünter2\n".repeat(3000));
+            let diff = unified(b"", new.as_bytes());
+            assert!(diff.ends_with("\n+key = hünter2\n…\n"), "{padding}");
+            assert!((MAX_OUTPUT - 20..=MAX_OUTPUT).contains(&diff.len()), "{padding}");
+        }
+        assert_eq!(unified(b"", "x".repeat(MAX_OUTPUT).as_bytes()), "@@ -0,0 +1 @@\n…\n");
+    }
 
     #[test]
     fn the_hunks_are_those_of_the_whole_library() {
