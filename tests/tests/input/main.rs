@@ -92,7 +92,7 @@ fn a_ca_file_a_token_and_a_saved_plan_work_after_an_editor_has_saved_them() {
     coordinator.serve_http("0.0.0.0");
     let (token, ca) = (coordinator.api_token("ci", "admin"), coordinator.run(&["ca", "certificate"]).ok());
     let marked = |text: &str| format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")).into_bytes();
-    let ways: [&dyn Fn(&str) -> Vec<u8>; 2] = [&marked, &as_windows_saves];
+    let ways = [marked, as_windows_saves];
     for (revision, saved) in (1..).zip(ways) {
         coordinator.write("fleet.toml", format!("name = 'prod'\nvars.site = 'Zürich {revision}'"));
         coordinator.run(&["plan", "--out", "fleet.plan"]).ok();
