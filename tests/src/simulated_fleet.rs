@@ -31,7 +31,7 @@ pub struct SimulatedFleet {
 }
 
 impl SimulatedFleet {
-    /// Starts `count` nodes, which all join `pool` at once. Does not wait for them.
+    /// Starts `count` nodes, which join `pool`, 100 at a time from each process. Does not wait for them.
     pub fn join(coordinator: &Coordinator, pool: &str, count: usize, depth: Depth) -> Self {
         let hosts = tempfile::Builder::new().prefix("muster-simulated-").tempdir_in("/dev/shm").unwrap();
         let token = coordinator.join_token(pool, &["--uses", &count.to_string()]);

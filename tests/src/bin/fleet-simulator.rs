@@ -23,11 +23,13 @@ use muster_shared::blob::Hash;
 use muster_shared::report::{Address, Facts, Received, ResourceState, ResourceStatus, Status};
 use muster_shared::stamp::Stamp;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{LocalSet, spawn_local};
 
 /// As often as a real agent sends a sample.
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
+/// All nodes share one thread. With thousands joining at once it would be late for its own handshakes, and repeat them.
+const JOINING_AT_ONCE: usize = 100;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -46,17 +48,22 @@ fn main() {
     LocalSet::new().block_on(&runtime, async {
         let (common, sample) = (facts(&Layout::new(Some(directory.into())), &[]), Sampler::default().sample().await);
         let settled = Rc::new(RefCell::new(BTreeMap::new()));
-        let mut fleet = Vec::new();
+        let (mut fleet, places) = (Vec::new(), Arc::new(Semaphore::new(JOINING_AT_ONCE)));
         for number in first..first + count {
             let layout = Layout::simulated(Path::new(directory).join(number.to_string()));
             layout.prepare().unwrap();
-            if Identity::read(&layout).unwrap().is_none() {
-                membership::offer(&layout, &token).unwrap();
-            }
             let ip = Ipv4Addr::from_bits(Ipv4Addr::new(127, 1, 0, 0).to_bits() + number).into();
             let addresses = vec![Address { interface: "eth0".into(), ip, prefix: 8 }];
             let facts = Facts { hostname: format!("simulated-{number}"), addresses, ..common.clone() };
             let reports = watch::Sender::new(Reports { facts, sample: sample.clone(), ..Reports::default() });
+            if Identity::read(&layout).unwrap().is_none() {
+                let (place, mut reports) = (places.clone().acquire_owned().await, reports.subscribe());
+                membership::offer(&layout, &token).unwrap();
+                spawn_local(async move {
+                    let _ = reports.wait_for(|now| now.status.about.is_some() && now.status.busy.is_none()).await;
+                    drop(place);
+                });
+            }
             spawn_local(announce(reports.subscribe(), settled.clone(), count));
             fleet.push(reports.clone());
             let stamp = stamp.clone();

@@ -103,7 +103,7 @@ impl<'a> Site<'a> {
         let empty = memory(coordinator.pid(), "smaps_rollup", "Rss:");
         let crowd = SimulatedFleet::join(&coordinator, "edge", nodes, Depth::Whole);
         let site = Self { crowd, coordinator, nodes, revision: 1, empty, table };
-        table.add(site.row("join", "all join at once", Value::time(site.until_converged())));
+        table.add(site.row("join", "all join", Value::time(site.until_converged())));
         site
     }
 
