@@ -17,8 +17,8 @@ const FLEET: &str = "name = 'bench'\n[pools.real]\n[pools.crowd]\nhostname = 'cr
     [[files]]\nnodes = ['reader']\npath = '/lone'\ntemplate = 'lone.j2'\n\
     [[files]]\nnodes = ['reader']\npath = '/all'\ntemplate = 'all.j2'\n\
     [[collect]]\nnodes = ['reader']\nfrom = { kinds = ['load'], nodes = ['crowd-1'] }\ndirectory = '/load'\n";
-/// Fewer than one node may have stored at once; beyond that the coordinator would slow it down.
-const EXPORTS: u32 = 30;
+/// One node may send twice as many at once. Beyond that the coordinator would slow it down.
+const EXPORTS: u32 = 20;
 /// Changes this far apart are no burst.
 const PAUSE: Duration = Duration::from_millis(700);
 
