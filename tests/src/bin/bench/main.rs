@@ -108,7 +108,8 @@ fn run(options: &Options) -> anyhow::Result<()> {
 
 fn save(report: &Report, options: &Options) -> anyhow::Result<()> {
     let plot = options.output.with_extension("svg");
-    let page = report.page(&plot.file_name().unwrap_or_default().to_string_lossy());
+    let earlier = fs::read_to_string(options.output.with_extension("md")).unwrap_or_default();
+    let page = report.page(&plot.file_name().unwrap_or_default().to_string_lossy(), &earlier);
     for (ending, text) in [("json", report.json()), ("md", page), ("svg", plot::svg(report))] {
         let path = options.output.with_extension(ending);
         // Replaced whole: an earlier run may have been root's, and this one may be interrupted.

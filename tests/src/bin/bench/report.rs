@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::table::{Named, Row};
 
 const FORMAT: u32 = 1;
+const BEGIN: &str = "<!-- scripts/bench writes what follows -->";
+const END: &str = "<!-- scripts/bench writes up to here -->";
 const HEAD: &str = "| Figure | Measured | Target | Baseline |\n|---|---|---|---|\n";
 
 /// Muster's targets in their order: the id of each row, and its name for as long as no run has measured it.
@@ -68,11 +70,13 @@ impl Report {
         self.rows.extend(rows.into_iter().chain(later));
     }
 
-    /// The tables as a page of the manual, with the plot in the file of this name.
-    pub fn page(&self, plot: &str) -> String {
+    /// The plot in the file of this name, and the tables. What an earlier page has around them is kept.
+    pub fn page(&self, plot: &str, earlier: &str) -> String {
+        let around = earlier.split_once(BEGIN).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
+        let (before, after) = around.unwrap_or(("# Results\n\n", "\n"));
         format!(
-            "# Results\n\n`scripts/bench` wrote this page. Times are medians, and misses are bold.\n\n\
-             ![Muster beside its baselines, as in the first table]({plot})\n\n{}",
+            "{before}{BEGIN}\n\n![Muster beside its baselines, as in the first table]({plot})\n\n\
+             Times are medians, and misses are bold.\n\n{}\n{END}{after}",
             self.markdown()
         )
     }
@@ -144,6 +148,16 @@ mod tests {
 
         let rows: Vec<String> = report.rows.iter().map(|row| format!("{} {}", row.id, row.taken.commit)).collect();
         assert_eq!(rows, ["a new", "b new", "c old", "d old"]);
+    }
+
+    #[test]
+    fn a_page_gets_new_figures_and_keeps_its_prose() {
+        let mut report = Report::empty();
+        let page = report.page("plot.svg", &format!("# Mine\n{BEGIN}stale{END}\nWhy.\n"));
+        assert!(page.starts_with("# Mine\n") && page.ends_with("\nWhy.\n") && !page.contains("stale"), "{page}");
+        assert_eq!(report.page("plot.svg", &page), page);
+        run(&mut report, "one", "c", &["repair"], true);
+        assert!(report.page("plot.svg", &page).contains("| repair |"));
     }
 
     #[test]
