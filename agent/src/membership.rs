@@ -14,6 +14,8 @@ use crate::layout::Layout;
 use crate::link::channel::Dialer;
 use crate::record::{Record, record};
 
+const MOST_FORMER_ADDRESSES: usize = 16;
+
 /// It exists from the first certificate until the node leaves. Installers take it to mean "in some fleet".
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
@@ -23,8 +25,10 @@ pub struct Identity {
     pub former_cas: Vec<Hash>,
     /// From the token.
     pub addresses: Vec<Endpoint>,
-    /// From the last welcome.
+    /// From the coordinator's last list, with the one that the link had then.
     pub advertised: Vec<Endpoint>,
+    /// From earlier lists, the latest first. A list leaves out a coordinator that is down, and that may come back.
+    pub formerly_advertised: Vec<Endpoint>,
     #[serde(with = "base64_bytes")]
     pub key: Vec<u8>,
     #[serde(with = "base64_bytes")]
@@ -41,6 +45,16 @@ impl Identity {
     pub fn all_addresses(&self) -> Vec<Endpoint> {
         let others = self.advertised.iter().filter(|address| !self.addresses.contains(address));
         self.addresses.iter().chain(others).cloned().collect()
+    }
+
+    /// With a new list of the coordinator's addresses, which came over a link to `in_use`.
+    pub fn told_of(mut self, mut advertised: Vec<Endpoint>, in_use: &Endpoint) -> Self {
+        if !advertised.contains(in_use) && !self.addresses.contains(in_use) {
+            advertised.push(in_use.clone());
+        }
+        let earlier = std::mem::take(&mut self.advertised).into_iter().chain(self.formerly_advertised);
+        let left_out = earlier.filter(|address| !advertised.contains(address) && !self.addresses.contains(address));
+        Self { formerly_advertised: left_out.take(MOST_FORMER_ADDRESSES).collect(), advertised, ..self }
     }
 
     pub fn credential(&self) -> Credential {
@@ -174,6 +188,23 @@ mod tests {
 
     fn token(ca: u8, secret: u8) -> JoinToken {
         JoinToken { addresses: vec!["ctl:7447".parse().unwrap()], ca: Hash([ca; 32]), secret: Secret([secret; 16]) }
+    }
+
+    #[test]
+    fn addresses_that_a_list_leaves_out_are_kept_up_to_a_limit() {
+        use muster_shared::durable::Stored;
+
+        let at = |host: usize| format!("ctl-{host}:7447").parse::<Endpoint>().unwrap();
+        let stored = Identity::from_json(include_bytes!("record/tests/identity.json")).unwrap();
+        let joined = Identity { addresses: vec![at(0)], advertised: vec![], formerly_advertised: vec![], ..stored };
+        let lists = |identity: &Identity| (identity.all_addresses(), identity.formerly_advertised.clone());
+
+        let one_is_down = joined.told_of(vec![at(0), at(1), at(2)], &at(0)).told_of(vec![at(2)], &at(2));
+        assert_eq!(lists(&one_is_down), (vec![at(0), at(2)], vec![at(1)]));
+        let unlisted_in_use = one_is_down.told_of(vec![at(3)], &at(1));
+        assert_eq!(lists(&unlisted_in_use), (vec![at(0), at(3), at(1)], vec![at(2)]));
+        let years_later = (4..=100).fold(unlisted_in_use, |known, host| known.told_of(vec![at(host)], &at(host)));
+        assert_eq!(lists(&years_later), (vec![at(0), at(100)], (84..100).rev().map(at).collect()));
     }
 
     #[test]

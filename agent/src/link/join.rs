@@ -61,6 +61,7 @@ pub async fn apply(layout: &Layout, dialer: &mut Dialer, mut application: Applic
                 former_cas: Vec::new(),
                 addresses: Vec::new(),
                 advertised: Vec::new(),
+                formerly_advertised: Vec::new(),
                 key: key.pkcs8().to_vec(),
                 certificate: Vec::new(),
                 expires_at: 0,

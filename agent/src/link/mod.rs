@@ -212,7 +212,7 @@ impl Link {
             return Ok(Turn::Again);
         }
         if error.is::<CertificateRejected>() {
-            let channel = dialer.dial(&identity.all_addresses(), identity.ca, None).await?;
+            let channel = dialer.dial(&recall.addresses(&identity), identity.ca, None).await?;
             let renewed = join::renew(&channel, &identity, self.hostname()).await;
             channel.close(b"joined");
             let renewed = renewed?;
@@ -234,8 +234,9 @@ impl Link {
         recall: &mut Recall,
     ) -> Result<anyhow::Error> {
         let key = identity.node_key()?;
-        let credentials = Some((&key, recall.certificate(&identity)));
-        let channel = dialer.dial(&identity.all_addresses(), identity.ca, credentials).await?;
+        let addresses = recall.addresses(&identity);
+        recall.is_lost = true;
+        let channel = dialer.dial(&addresses, identity.ca, Some((&key, recall.certificate(&identity)))).await?;
         let (welcome, streams) = match channel.ask(&Message::Greeting(self.greeting(&identity, recall))).await? {
             (Message::Welcome(welcome), reader, writer) => (welcome, (reader, writer)),
             (other, ..) => {
@@ -244,9 +245,9 @@ impl Link {
                 return Err(unwanted(other));
             }
         };
-        (recall.ticket, recall.was_refused) = (Some(welcome.ticket), false);
+        (recall.ticket, recall.was_refused, recall.is_lost) = (Some(welcome.ticket), false, false);
         tracing::info!("connected to {channel} as {} of fleet {}", welcome.name, welcome.fleet);
-        let identity = self.remember(identity, &welcome);
+        let identity = self.remember(identity, &welcome, &channel);
 
         let (flushes, asked) = mpsc::channel(4);
         let (clock, coordinators_clock) = watch::channel(Reading::of(welcome.clock));
@@ -303,7 +304,7 @@ impl Link {
                 _ = addresses.changed() => {
                     let advertised = addresses.borrow().clone();
                     if !advertised.is_empty() {
-                        identity = self.keep(&identity, Identity { advertised, ..identity.clone() });
+                        identity = self.keep(&identity, identity.clone().told_of(advertised, &channel.address));
                     }
                     continue;
                 }
@@ -320,17 +321,10 @@ impl Link {
         }
     }
 
-    fn remember(&self, known: Identity, welcome: &Welcome) -> Identity {
+    fn remember(&self, known: Identity, welcome: &Welcome, channel: &Channel) -> Identity {
         let Welcome { node, name, pool, fleet, addresses, .. } = welcome.clone();
-        let identity = Identity {
-            node,
-            name: Some(name),
-            pool: Some(pool),
-            fleet: Some(fleet),
-            advertised: addresses,
-            ..known.clone()
-        };
-        self.keep(&known, identity)
+        let identity = Identity { node, name: Some(name), pool: Some(pool), fleet: Some(fleet), ..known.clone() };
+        self.keep(&known, identity.told_of(addresses, &channel.address))
     }
 
     /// None of this is worth a session, so a full disk is only logged.

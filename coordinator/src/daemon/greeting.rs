@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use muster_shared::identity::PublicKey;
-use muster_shared::names::Endpoint;
 use muster_shared::wire::{Greeting, Refusal, Welcome};
 
 use super::{Handle, Unavailable};
@@ -21,14 +20,13 @@ impl Handle {
         key: PublicKey,
         link: (u64, SocketAddr),
         greeting: Greeting,
-        addresses: Vec<Endpoint>,
     ) -> Result<Admission<Welcome>, Unavailable> {
         let mut arrived = None;
         for _ in 0..MOST_POLLS {
-            let (greeting, addresses) = (greeting.clone(), addresses.clone());
+            let greeting = greeting.clone();
             let asked = self.observe(move |engine, now| {
                 let arrived = arrived.unwrap_or(now.up);
-                (arrived, engine.greet(key, link, greeting, addresses, arrived, now))
+                (arrived, engine.greet(key, link, greeting, arrived, now))
             });
             match asked.await? {
                 (_, Some(admission)) => return Ok(admission),

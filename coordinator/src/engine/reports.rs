@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use muster_shared::identity::PublicKey;
-use muster_shared::names::{Endpoint, NodeId};
+use muster_shared::names::NodeId;
 use muster_shared::report::{self, Facts, Sample, Status, Upgrade};
 use muster_shared::wire::{self, Credential, Greeting, Message, Welcome};
 use muster_shared::{diff, text};
@@ -101,14 +101,13 @@ impl Report {
 }
 
 impl Engine {
-    /// Begins a session, in place of any that the node has; [`Self::greet`] asks first whether it may. `addresses` are
-    /// the coordinator's own.
+    /// Begins a session, in place of any that the node has; [`Self::greet`] asks first whether it may. The caller
+    /// adds the coordinator's addresses to the welcome.
     pub fn connect(
         &mut self,
         key: PublicKey,
         (session, remote): (u64, SocketAddr),
         greeting: Greeting,
-        addresses: Vec<Endpoint>,
         now: Now,
     ) -> Admission<Welcome> {
         self.recognise(key, &greeting, now);
@@ -167,7 +166,8 @@ impl Engine {
         }
         self.consider_renewal(&node.id, now);
         let Node { id, name, pool, .. } = node;
-        Admission::Admitted(Welcome { node: id, name, pool, fleet, addresses, clock: now.wall.as_second(), ticket })
+        let clock = now.wall.as_second();
+        Admission::Admitted(Welcome { node: id, name, pool, fleet, addresses: Vec::new(), clock, ticket })
     }
 
     /// Takes note of where a session comes from now.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use muster_shared::identity::PublicKey;
-use muster_shared::names::{Endpoint, NodeId};
+use muster_shared::names::NodeId;
 use muster_shared::wire::{Greeting, Message, Welcome};
 
 use super::{Admission, Effect, Engine};
@@ -103,12 +103,11 @@ impl Engine {
         key: PublicKey,
         link: (u64, SocketAddr),
         greeting: Greeting,
-        addresses: Vec<Endpoint>,
         arrived: Duration,
         now: Now,
     ) -> Option<Admission<Welcome>> {
         let Some(node) = self.world.seen.by_key.get(&key).and_then(|id| self.world.nodes.get(id)) else {
-            return Some(self.connect(key, link, greeting, addresses, now));
+            return Some(self.connect(key, link, greeting, now));
         };
         let (id, name, from) = (node.id.clone(), node.name.clone(), link.1.ip().to_canonical());
         let mut displaced = None;
@@ -135,7 +134,7 @@ impl Engine {
                 return None;
             }
         }
-        let admission = self.connect(key, link, greeting, addresses, now);
+        let admission = self.connect(key, link, greeting, now);
         if let Some(presence) = self.world.seen.presence.get_mut(&id).filter(|presence| presence.session == link.0) {
             presence.attendance.displaced = displaced;
         }

@@ -108,6 +108,22 @@ fn a_node_learns_of_coordinators_that_came_after_it() {
 }
 
 #[test]
+fn a_node_still_finds_a_coordinator_that_was_down_when_it_last_connected() {
+    let mut cluster = steady(2);
+    cluster[0].apply(FLEET);
+    let mut agent = cluster.join_at(1, "edge", "edge-1");
+    agent.forget_token();
+    for (stopped, left) in [(0, 1), (1, 0)] {
+        agent.stop();
+        cluster[stopped].stop();
+        cluster[left].restart();
+        cluster.wait_for_members(left, 1);
+        agent.restart();
+        converged(&cluster[left], 1);
+    }
+}
+
+#[test]
 fn a_node_that_is_lost_with_its_coordinator_is_unknown_at_first_and_then_offline() {
     let mut cluster = steady(2);
     cluster[0].apply(FLEET);

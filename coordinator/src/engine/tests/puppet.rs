@@ -149,7 +149,7 @@ impl Sim {
             let addresses = vec![Address { interface: "eth0".into(), ip: [10, 0, 0, at as u8 + 1].into(), prefix: 24 }];
             let boot_id = puppet.boots.to_string();
             let remote = ([10, 0, 0, at as u8 + 1], 1).into();
-            match self.act(|engine, now| engine.connect(key, (session, remote), greeting, Vec::new(), now)) {
+            match self.act(|engine, now| engine.connect(key, (session, remote), greeting, now)) {
                 Admission::Dismissed(dismissal) => return self.puppets[at].dismissed = Some(dismissal),
                 Admission::Admitted(welcome) => {
                     self.puppets[at].place = Some(Place { node: welcome.node, name: welcome.name, pool: welcome.pool })

@@ -52,7 +52,7 @@ impl Story {
         let link = (sim.counter, ([10, 0, 0, caller.host], sim.counter as u16).into());
         loop {
             let answer = sim.act(|engine, now| {
-                let answer = engine.greet(self.key, link, greeting.clone(), Vec::new(), arrived, now);
+                let answer = engine.greet(self.key, link, greeting.clone(), arrived, now);
                 for effect in engine.take_effects() {
                     if let Effect::Tell { session, message } = effect
                         && let Message::RollCall(number) = *message

@@ -96,10 +96,10 @@ async fn begin(
     greeting
         .known_as
         .take_if(|place| certificate.and_then(|der| crate::pki::certified_node(&der)).as_ref() != Some(&place.node));
-    let (link, addresses) = ((session, remote), links.daemon.all_addresses());
-    let admission = links.daemon.engine.greet(key, link, *greeting, addresses).await;
+    let admission = links.daemon.engine.greet(key, (session, remote), *greeting).await;
     let welcome = match admission.map(Admission::into_result) {
-        Ok(Ok(welcome)) => welcome,
+        // Only now, because a session is told of the coordinators that come up after it has begun.
+        Ok(Ok(welcome)) => Welcome { addresses: links.daemon.all_addresses(), ..welcome },
         Ok(Err(refusal)) => {
             links.sessions().remove(&session);
             return Ok(Err(refusal));
