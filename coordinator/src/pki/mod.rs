@@ -162,8 +162,9 @@ impl Authority {
         let id_key = u64::from_le_bytes(*id_key);
         let mut config = quinn::EndpointConfig::new(Arc::new(ring::hmac::Key::new(ring::hmac::HMAC_SHA256, reset_key)));
         config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key)));
-        // At the default of 20 ms, telling 10,000 agents of a restart would take 200 s.
-        config.min_reset_interval(Duration::from_micros(100));
+        // Any interval would tell only one agent of a restart for each batch of keep-alives that is read. A reset answers
+        // only a connection ID that this key made, and is smaller than what it answers.
+        config.min_reset_interval(Duration::ZERO);
         Ok(config)
     }
 }
@@ -172,6 +173,25 @@ impl Authority {
 mod tests {
     use super::*;
     use crate::backup::Records;
+
+    #[test]
+    fn after_a_restart_every_keep_alive_of_a_batch_gets_a_smaller_reset_and_a_made_up_one_gets_none() {
+        use quinn_proto::{ConnectionIdGenerator, DatagramEvent, Endpoint, HashedConnectionIdGenerator};
+
+        let (authority, _) = open(&mut Records::default(), &Vault::with_key(&[9; 32]).unwrap()).unwrap();
+        let mut endpoint = Endpoint::new(authority.endpoint_config().unwrap().into(), None, false, None);
+        let now = std::time::Instant::now();
+        let mut resets = |id_key| {
+            let mut ids = HashedConnectionIdGenerator::from_key(id_key);
+            let answers = (0..100).map(|_| {
+                let packet = [&[0x40][..], &ids.generate_cid(), &[0; 21]].concat();
+                endpoint.handle(now, ([127, 0, 0, 1], 9).into(), None, None, packet[..].into(), &mut Vec::new())
+            });
+            answers.filter(|answer| matches!(answer, Some(DatagramEvent::Response(reset)) if reset.size < 30)).count()
+        };
+        let own = u64::from_le_bytes(*authority.unsealed().reset_key.first_chunk().unwrap());
+        assert_eq!([own, !own].map(&mut resets), [100, 0]);
+    }
 
     #[test]
     fn keys_are_made_once_and_never_for_a_store_that_has_lost_them() {
