@@ -60,6 +60,11 @@ impl Cluster {
         }
     }
 
+    /// At the start of a term. Even an inventory that is no news makes it look again for what it lacks.
+    pub fn publish_anew(&self, inventory: Inventory) {
+        self.inventory.send_replace(Arc::new(inventory));
+    }
+
     /// Returns once this coordinator and one other have them on disk. The rest get them when they are in use.
     pub async fn replicate(&self, blobs: Vec<Blob>) -> Result<()> {
         if blobs.is_empty() {

@@ -44,7 +44,7 @@ pub async fn lead(
         () = cluster.deposed(&lease) => return Ok(()),
         _ = async { stop.wait_for(|stop| *stop).await.map(drop) } => return Ok(()),
     }
-    cluster.publish(Inventory::of(&world));
+    cluster.publish_anew(Inventory::of(&world));
 
     let (handle, inbox) = handle::channel();
     let start = || Engine::start(world, site.stamp.commit.clone(), site.authority.fleet(), site.vault.clone());
