@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use crate::build::{Build, open_directory};
 use crate::command::{Ran, run, run_with_input};
 use crate::http::Http;
+use crate::ports::free_port;
 use crate::process::{Process, read_log, show_log};
 use crate::wait::{PATIENCE, wait_for, wait_for_some};
 
@@ -80,7 +81,7 @@ impl Coordinator {
 
     /// Listens on a free port of `host` ("127.0.0.1", "[::1]"), and passes each of `advertise` to `--advertise`.
     pub fn start_with(build: &Build, host: &str, advertise: &[&str]) -> Self {
-        Self::launch(build.clone(), host, 0, advertise, None)
+        Self::launch(build.clone(), host, free_port(), advertise, None)
     }
 
     pub(crate) fn launch(build: Build, host: &str, port: u16, advertise: &[&str], network: Option<PathBuf>) -> Self {
@@ -91,7 +92,7 @@ impl Coordinator {
 
     /// Not started yet, and with no state directory.
     pub fn new(build: &Build) -> Self {
-        Self::prepare(build.clone(), "127.0.0.1", 0, &[], None)
+        Self::prepare(build.clone(), "127.0.0.1", free_port(), &[], None)
     }
 
     fn prepare(build: Build, host: &str, port: u16, advertise: &[&str], network: Option<PathBuf>) -> Self {
@@ -139,13 +140,7 @@ impl Coordinator {
             assert_eq!(process.exit_status(), None, "the coordinator exited");
             self.run(&["status", "--json"]).stdout.starts_with('{')
         });
-        if self.port == 0 {
-            self.port = wait_for_some("the coordinator to listen", || udp_port_of(process.pid()));
-        }
         self.process = Some(process);
-        if let Some((host, 0)) = self.http.clone() {
-            self.http = Some((host, self.http_url().rsplit_once(':').unwrap().1.parse().unwrap()));
-        }
     }
 
     /// The current build, with `--http` on a free port of 127.0.0.1.
@@ -157,7 +152,7 @@ impl Coordinator {
 
     /// Starts or restarts it with `--http` on a free port of `host`, which it keeps through restarts.
     pub fn serve_http(&mut self, host: &str) {
-        self.http = Some((host.to_owned(), 0));
+        self.http = Some((host.to_owned(), free_port()));
         self.restart();
     }
 
@@ -357,18 +352,4 @@ pub(crate) fn without_outer_settings(command: &mut Command) -> &mut Command {
         .chain(&of_http)
         .chain(&of_session)
         .fold(command, |command, name| command.env_remove(name))
-}
-
-/// Asked of the kernel, because what the coordinator advertises may be another port.
-fn udp_port_of(pid: Pid) -> Option<u16> {
-    let files = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
-    let files: Vec<PathBuf> = files.filter_map(|file| fs::read_link(file.path()).ok()).collect();
-    let tables =
-        ["udp", "udp6"].map(|table| fs::read_to_string(format!("/proc/{pid}/net/{table}")).unwrap_or_default());
-    tables.concat().lines().find_map(|row| {
-        let fields: Vec<&str> = row.split_whitespace().collect();
-        let is_its_own = files.contains(&format!("socket:[{}]", fields.get(9)?).into());
-        let is_listening = fields.get(2)?.ends_with(":0000");
-        u16::from_str_radix(fields.get(1)?.split_once(':')?.1, 16).ok().filter(|_| is_its_own && is_listening)
-    })
 }

@@ -26,6 +26,7 @@ mod etcd;
 mod http;
 pub mod lab;
 pub mod network;
+mod ports;
 mod process;
 mod relay;
 mod scripted_agent;

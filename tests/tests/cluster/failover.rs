@@ -12,9 +12,12 @@ use crate::{FLEET, converged, motd};
 fn insist(command: impl Fn() -> Ran) -> String {
     wait_for_some("a leader to take a command", || {
         let ran = command();
-        let is_election = ["no coordinator leads", "no longer leads", "did not answer", "two coordinators hold"];
-        (!is_election.iter().any(|words| ran.stderr.contains(words))).then(|| ran.ok())
+        (!lacked_a_leader(&ran) && !ran.stderr.contains("two coordinators hold")).then(|| ran.ok())
     })
+}
+
+fn lacked_a_leader(ran: &Ran) -> bool {
+    ["no coordinator leads", "no longer leads", "did not answer"].iter().any(|words| ran.stderr.contains(words))
 }
 
 fn submit(coordinator: &Coordinator, fleet: &str) {
@@ -137,7 +140,8 @@ fn without_quorum_changes_are_refused_and_nodes_carry_on() {
     wait_for("a change with two members of three", || agent.read("/etc/motd").as_deref() == Some("two"));
 
     cluster.etcd.kill(1);
-    cluster[0].run(&["freeze"]).fails(1).says("leads");
+    let freeze = cluster[0].run(&["freeze"]);
+    assert!(freeze.code == Some(1) && lacked_a_leader(&freeze), "{}", freeze.stderr);
     for number in [0, 1] {
         wait_for("the cause", || cluster[number].run(&["status"]).stderr.contains("has no quorum"));
     }

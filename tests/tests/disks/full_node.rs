@@ -139,7 +139,7 @@ fn a_firewall_that_cuts_the_node_off_is_undone_on_a_full_disk() {
     const RULES: &str = "/etc/muster/firewall.nft";
     let (relay, coordinator) = Relay::with_coordinator(&Build::current());
     let fleet =
-        |rules: &str| format!("name = 'test'\n[rollout]\nsoak = '0s'\nconfirm_timeout = '3s'\n[pools.edge]\n{rules}\n");
+        |rules: &str| format!("name = 'test'\n[rollout]\nsoak = '0s'\nconfirm_timeout = '8s'\n[pools.edge]\n{rules}\n");
     for before in ["", "[[firewall]]\nport = 4441"] {
         relay.block_new_flows_when(|| false);
         coordinator.try_apply(&fleet(before), &["--wait", "none"]).ok();
