@@ -28,6 +28,7 @@ pub struct Identity {
     /// From the coordinator's last list, with the one that the link had then.
     pub advertised: Vec<Endpoint>,
     /// From earlier lists, the latest first. A list leaves out a coordinator that is down, and that may come back.
+    #[serde(default)]
     pub formerly_advertised: Vec<Endpoint>,
     #[serde(with = "base64_bytes")]
     pub key: Vec<u8>,
@@ -48,13 +49,24 @@ impl Identity {
     }
 
     /// With a new list of the coordinator's addresses, which came over a link to `in_use`.
-    pub fn told_of(mut self, mut advertised: Vec<Endpoint>, in_use: &Endpoint) -> Self {
+    pub fn told_of(self, mut advertised: Vec<Endpoint>, in_use: &Endpoint) -> Self {
         if !advertised.contains(in_use) && !self.addresses.contains(in_use) {
             advertised.push(in_use.clone());
         }
-        let earlier = std::mem::take(&mut self.advertised).into_iter().chain(self.formerly_advertised);
-        let left_out = earlier.filter(|address| !advertised.contains(address) && !self.addresses.contains(address));
-        Self { formerly_advertised: left_out.take(MOST_FORMER_ADDRESSES).collect(), advertised, ..self }
+        let earlier = self.all_addresses();
+        Self { advertised, ..self }.remembering(earlier)
+    }
+
+    /// With the addresses of a new token.
+    pub fn sent_to(self, addresses: Vec<Endpoint>) -> Self {
+        let earlier = self.all_addresses();
+        Self { addresses, ..self }.remembering(earlier)
+    }
+
+    fn remembering(self, earlier: Vec<Endpoint>) -> Self {
+        let current = self.all_addresses();
+        let left_out = earlier.into_iter().chain(self.formerly_advertised).filter(|one| !current.contains(one));
+        Self { formerly_advertised: left_out.take(MOST_FORMER_ADDRESSES).collect(), ..self }
     }
 
     pub fn credential(&self) -> Credential {
@@ -205,6 +217,8 @@ mod tests {
         assert_eq!(lists(&unlisted_in_use), (vec![at(0), at(3), at(1)], vec![at(2)]));
         let years_later = (4..=100).fold(unlisted_in_use, |known, host| known.told_of(vec![at(host)], &at(host)));
         assert_eq!(lists(&years_later), (vec![at(0), at(100)], (84..100).rev().map(at).collect()));
+        let (current, former) = lists(&years_later.sent_to(vec![at(99)]));
+        assert_eq!((&current[..], &former[..2]), (&[at(99), at(100)][..], &[at(0), at(98)][..]));
     }
 
     #[test]

@@ -35,8 +35,14 @@ async fn attempt(
     })
 }
 
-pub async fn check(checkup: &mut Checkup, addresses: Vec<Endpoint>, ca: Hash, credentials: Credentials) {
-    let (own, mut attempts) = (Arc::new(credentials), Vec::new());
+/// Gives what [`attempt`] found over each way that works.
+async fn try_each(
+    checkup: &mut Checkup,
+    addresses: Vec<Endpoint>,
+    ca: Hash,
+    own: &Arc<Credentials>,
+) -> Vec<Option<String>> {
+    let mut attempts = Vec::new();
     for address in addresses {
         for (over, name) in [(Transport::Quic, "QUIC"), (Transport::Tcp, "TCP")] {
             attempts.push((
@@ -56,6 +62,16 @@ pub async fn check(checkup: &mut Checkup, addresses: Vec<Endpoint>, ca: Hash, cr
             Ok(Err(Shortfall { stage, cause })) => checkup.warn(&subject, &format!("{cause:#}"), remedy(stage)),
             Err(error) => checkup.warn(&subject, &error.to_string(), "try again"),
         }
+    }
+    answers
+}
+
+/// Like the agent, it tries the `former` addresses only if none of the `current` answers.
+pub async fn check(checkup: &mut Checkup, [current, former]: [Vec<Endpoint>; 2], ca: Hash, credentials: Credentials) {
+    let own = Arc::new(credentials);
+    let mut answers = try_each(checkup, current, ca, &own).await;
+    if answers.is_empty() {
+        answers = try_each(checkup, former, ca, &own).await;
     }
     match answers.iter().min() {
         None => checkup.fault("coordinator", "no address leads to this fleet's coordinator", "mend one of those above"),

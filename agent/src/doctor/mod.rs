@@ -53,11 +53,12 @@ pub fn examine(layout: &Layout) -> Checkup {
     let route = match (&identity, application) {
         (Some(identity), _) => identity.node_key().map(|key| {
             check_certificate(&mut checkup, identity);
-            (identity.all_addresses(), identity.ca, Some((key, identity.certificate.clone())))
+            let addresses = [identity.all_addresses(), identity.formerly_advertised.clone()];
+            (addresses, identity.ca, Some((key, identity.certificate.clone())))
         }),
         (None, Some(application)) => application.token().map(|token| {
             checkup.fault("identity", "a token is stored, and has not been answered", "see the addresses below");
-            (token.addresses, token.ca, None)
+            ([token.addresses, Vec::new()], token.ca, None)
         }),
         (None, None) if layout.state(Identity::FILE).exists() => Err(anyhow::anyhow!("it cannot be read")),
         (None, None) => Err(anyhow::anyhow!(membership::why_idle(layout))),

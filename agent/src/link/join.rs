@@ -70,7 +70,7 @@ pub async fn apply(layout: &Layout, dialer: &mut Dialer, mut application: Applic
                 pool: None,
                 fleet: None,
             });
-            let identity = Identity { addresses: token.addresses, ..identity }.certified(joined)?;
+            let identity = identity.sent_to(token.addresses).certified(joined)?;
             layout.forget(Departure::FILE)?;
             // Power fails before or after this line: the token is presented again with the same key, which is free.
             identity.write(layout)?;

@@ -118,6 +118,7 @@ fn a_node_still_finds_a_coordinator_that_was_down_when_it_last_connected() {
         cluster[stopped].stop();
         cluster[left].restart();
         cluster.wait_for_members(left, 1);
+        agent.run(&["doctor"]).says("the coordinator knows this node");
         agent.restart();
         converged(&cluster[left], 1);
     }
