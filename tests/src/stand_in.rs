@@ -52,6 +52,7 @@ pub struct Script {
     /// The reasons with which agents closed connections.
     pub farewells: Vec<String>,
     session: Option<mpsc::UnboundedSender<Vec<u8>>>,
+    connections: Vec<quinn::Connection>,
     generation: u64,
 }
 
@@ -133,6 +134,11 @@ impl StandIn {
         wait_for(what, || condition(&self.script()));
     }
 
+    /// Closes every connection, as a coordinator does that stops.
+    pub fn hang_up(&self) {
+        self.script().connections.drain(..).for_each(|connection| connection.close(0u32.into(), b"stopping"));
+    }
+
     /// Writes bytes into the current session, if there is one.
     pub fn send(&self, bytes: Vec<u8>) {
         let _ = self.script().session.as_ref().map(|session| session.send(bytes));
@@ -203,6 +209,7 @@ async fn accept(endpoint: quinn::Endpoint, shared: Arc<Shared>) {
         let shared = shared.clone();
         tokio::spawn(async move {
             let Ok(connection) = incoming.await else { return };
+            shared.script().connections.push(connection.clone());
             while let Ok((send, receive)) = connection.accept_bi().await {
                 tokio::spawn(answer(shared.clone(), send, receive));
             }

@@ -24,8 +24,13 @@ impl Backoff {
     pub fn pause(&mut self) -> Duration {
         let full = (self.first * (1 << self.failures)).min(self.cap);
         self.failures = (self.failures + 1).min(20);
-        full - full * u32::from(random().map_or(0, u16::from_le_bytes)) / (1 << 17)
+        full - up_to(full / 2)
     }
+}
+
+/// At random, and evenly spread.
+pub fn up_to(longest: Duration) -> Duration {
+    longest * u32::from(random().map_or(0, u16::from_le_bytes)) / (1 << 16)
 }
 
 #[cfg(test)]
@@ -33,6 +38,12 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn a_crowd_is_spread_over_every_second_of_its_time_and_no_further() {
+        let seconds = BTreeSet::from_iter((0..2000).map(|_| up_to(Duration::from_secs(15)).as_secs()));
+        assert_eq!(seconds, (0..15).collect());
+    }
 
     #[test]
     fn pauses_begin_short_stay_under_the_cap_and_differ() {

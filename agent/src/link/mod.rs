@@ -28,7 +28,7 @@ use muster_shared::wire::{Greeting, Message, StoredState, Welcome};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
-use self::backoff::Backoff;
+use self::backoff::{Backoff, up_to};
 use self::channel::{CertificateRejected, Channel, Dialer, Moving};
 use self::join::{Dismissed, unwanted};
 use self::recall::Recall;
@@ -41,6 +41,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// A candidate has little time, and must not sleep through the coordinator's return.
 const LONGEST_PAUSE_ON_TRIAL: Duration = Duration::from_millis(500);
+/// While a large fleet comes back, silence means a queue, and a second handshake over TCP would only lengthen it.
+const QUIC_ALONE_IN_A_CROWD: u32 = 3;
 /// Only a session this long makes the next attempt a quick one, so that one which is dropped at once is no hot loop.
 const STEADY: Duration = Duration::from_secs(5);
 
@@ -151,7 +153,8 @@ impl Link {
                         }
                     }
                     let on_trial = self.reports.borrow().upgrade.on_trial;
-                    backoff.pause().min(if on_trial { LONGEST_PAUSE_ON_TRIAL } else { LONGEST_PAUSE })
+                    let pause = backoff.pause().max(up_to(recall.spread));
+                    pause.min(if on_trial { LONGEST_PAUSE_ON_TRIAL } else { LONGEST_PAUSE })
                 }
             };
             tokio::select! {
@@ -234,9 +237,9 @@ impl Link {
         recall: &mut Recall,
     ) -> Result<anyhow::Error> {
         let key = identity.node_key()?;
-        let addresses = recall.addresses(&identity);
-        recall.is_lost = true;
-        let channel = dialer.dial(&addresses, identity.ca, Some((&key, recall.certificate(&identity)))).await?;
+        recall.lost_since.get_or_insert_with(Instant::now);
+        let credentials = Some((&key, recall.certificate(&identity)));
+        let channel = dialer.dial(&recall.addresses(&identity), identity.ca, credentials).await?;
         let (welcome, streams) = match channel.ask(&Message::Greeting(self.greeting(&identity, recall))).await? {
             (Message::Welcome(welcome), reader, writer) => (welcome, (reader, writer)),
             (other, ..) => {
@@ -245,7 +248,7 @@ impl Link {
                 return Err(unwanted(other));
             }
         };
-        (recall.ticket, recall.was_refused, recall.is_lost) = (Some(welcome.ticket), false, false);
+        *recall = Recall { ticket: Some(welcome.ticket), renewal: recall.renewal.take(), ..Recall::default() };
         tracing::info!("connected to {channel} as {} of fleet {}", welcome.name, welcome.fleet);
         let identity = self.remember(identity, &welcome, &channel);
 
@@ -254,8 +257,8 @@ impl Link {
         self.state.send_replace(LinkState::Up(Session { channel: channel.clone(), flushes, coordinators_clock }));
         let began = Instant::now();
         let (outbox, queued) = mpsc::channel(1);
-        let ends =
-            session::Ends { events: &self.events, outbox, renew: Notify::new(), addresses: Default::default(), clock };
+        let (renew, addresses, spread) = Default::default();
+        let ends = session::Ends { events: &self.events, outbox, renew, addresses, clock, spread };
         let error = tokio::select! {
             error = session::converse(streams, welcome.node, self.reports.clone(), asked, queued, &ends) => error,
             never = self.renew_when_asked(&channel, identity, &ends) => match never {},
@@ -265,6 +268,10 @@ impl Link {
             }
         };
         let error = if error.is::<Dismissed>() { error } else { channel.explain(error) };
+        if channel.has_lost_its_coordinator() {
+            recall.spread = ends.spread.get().min(LONGEST_PAUSE);
+            dialer.quic_alone = if recall.spread.is_zero() { 0 } else { QUIC_ALONE_IN_A_CROWD };
+        }
         channel.close(b"session ended");
         if began.elapsed() >= STEADY {
             backoff.reset();

@@ -1,6 +1,6 @@
 //! The stream on which desired states come and reports go.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -52,6 +52,8 @@ pub struct Ends<'a> {
     pub renew: Notify,
     pub addresses: watch::Sender<Vec<muster_shared::names::Endpoint>>,
     pub clock: watch::Sender<Reading>,
+    /// See [`Message::Spread`].
+    pub spread: Cell<Duration>,
 }
 
 type Awaited = RefCell<BTreeMap<u64, oneshot::Sender<()>>>;
@@ -97,7 +99,7 @@ async fn tell_of_clock(outbox: &mpsc::Sender<Message>) -> Infallible {
 async fn listen(
     mut reader: Reader,
     node: NodeId,
-    Ends { events, outbox, renew, addresses, clock }: &Ends<'_>,
+    Ends { events, outbox, renew, addresses, clock, spread }: &Ends<'_>,
     awaited: &Awaited,
 ) -> Result<Infallible> {
     let mut assembler = Assembler::default();
@@ -113,6 +115,10 @@ async fn listen(
             }
             Message::Addresses(all) => {
                 addresses.send_replace(all);
+                None
+            }
+            Message::Spread(milliseconds) => {
+                spread.set(Duration::from_millis(milliseconds.into()));
                 None
             }
             Message::RollCall(number) => {

@@ -23,6 +23,7 @@ mod restore;
 mod revise;
 mod secrets;
 mod showing;
+mod spread;
 mod states;
 #[cfg(test)]
 mod tests;
@@ -140,6 +141,8 @@ pub struct Engine {
     machines_tended: Duration,
     /// The nodes that have not called since the start have been marked offline.
     grace_over: bool,
+    /// Over how long the nodes are told to spread their return.
+    spread: Duration,
     generations: u64,
     renewals: certificates::Renewals,
     twins: twins::Calls,
@@ -186,6 +189,7 @@ impl Engine {
             machines_due: Some(Duration::ZERO),
             machines_tended: Duration::ZERO,
             grace_over: false,
+            spread: Duration::ZERO,
             generations: world.control.starts << 32,
             renewals: Default::default(),
             twins: twins::Calls::of(&world),
@@ -228,6 +232,7 @@ impl Engine {
                 std::ops::ControlFlow::Break(_) => {}
             }
         };
+        self.follow_fleet_size();
         let notices = self.tend_notices(now);
         [grace, rollout, self.serve_queue(now), self.watch_vips(now), self.upkeep_due(now), self.machines_due]
             .into_iter()

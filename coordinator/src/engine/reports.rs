@@ -165,6 +165,7 @@ impl Engine {
             self.review_machines();
         }
         self.consider_renewal(&node.id, now);
+        self.tell_spread(session);
         let Node { id, name, pool, .. } = node;
         let clock = now.wall.as_second();
         Admission::Admitted(Welcome { node: id, name, pool, fleet, addresses: Vec::new(), clock, ticket })

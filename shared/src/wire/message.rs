@@ -117,6 +117,9 @@ messages! {
         55 Duplicate(String),
         /// Another coordinator has come up. These replace the addresses of the `Welcome`.
         60 Addresses(Vec<crate::names::Endpoint>),
+        /// The fleet is large. If the coordinator ends this session, wait up to so many milliseconds, at random, before
+        /// each attempt at the next.
+        61 Spread(u32),
     }
     raw {
         14 Chunk,

@@ -12,7 +12,7 @@
 //!
 //! In a session the agent first sends `Facts`, `Upgrade`, `Sample` and `Status`, and then each when it changes. The
 //! coordinator sends desired states, each from `DesiredBegin` to `DesiredEnd`, and may send `Retry`, `Renew`,
-//! `RollCall` or `Dismissed`. Either side sends `Clock`.
+//! `RollCall`, `Addresses`, `Spread` or `Dismissed`. Either side sends `Clock`.
 //! `Exports` goes before the `Status` that it belongs to. A `Task` is sent once, and answered only in the same session.
 //!
 //! A body never changes once released. To say something new, add a kind and raise [`CAPABILITY`].

@@ -122,6 +122,22 @@ fn a_refusal_changes_nothing_and_a_dismissal_is_carried_out_across_a_crash() {
 }
 
 #[test]
+fn a_node_of_a_large_fleet_is_slow_to_add_tcp_when_all_come_back_at_once() {
+    let stand_in = StandIn::start();
+    let agent = joined(&stand_in);
+    converge(&stand_in, vec![]);
+    stand_in.send(Message::Spread(100).encode().unwrap());
+    converge(&stand_in, vec![stand_in.file("/etc/motd", "hello")]);
+    stand_in.script().deaf = true;
+    stand_in.hang_up();
+
+    wait_for("it to try TCP in the end", || agent.log().contains("TCP port"));
+    let log = agent.log();
+    let first_failure = log.lines().find(|line| line.contains("no answer on UDP")).unwrap();
+    assert!(!first_failure.contains("TCP"), "{log}");
+}
+
+#[test]
 fn a_damaged_stored_state_is_reported_and_never_overwritten() {
     let stand_in = StandIn::start();
     let mut agent = joined(&stand_in);

@@ -39,6 +39,8 @@ pub struct Dialer {
     last_good: Option<(Endpoint, Transport)>,
     /// The last link has ended, so its address is no better than another.
     pub is_adrift: bool,
+    /// So many of the next attempts leave TCP out, if the last link was over QUIC.
+    pub quic_alone: u32,
     /// What [`Self::find_better`] found.
     pub(super) ready: Option<Channel>,
     /// Links over QUIC in a row that broke down soon after they were made.
@@ -67,11 +69,14 @@ impl Dialer {
                 };
                 // With no UDP socket, there is still TCP.
                 self.endpoint = new_endpoint().ok();
-                self.race(addresses, transport::client_tls(ca, identity)?, self.order(head_start)).await?
+                let is_alone = self.quic_alone > 0 && self.endpoint.is_some() && head_start == LONG;
+                let order = if is_alone { Order(Quic, None) } else { self.order(head_start) };
+                self.quic_alone = self.quic_alone.saturating_sub(1);
+                self.race(addresses, transport::client_tls(ca, identity)?, order).await?
             }
         };
         (self.last_good, self.is_adrift) = (Some((channel.address.clone(), channel.transport())), false);
-        self.latest = channel.setbacks.clone();
+        (self.latest, self.quic_alone) = (channel.setbacks.clone(), 0);
         Ok(channel)
     }
 

@@ -80,6 +80,15 @@ impl Channel {
         ending.map_or(error, describe)
     }
 
+    /// Whether it ended as all links do when a coordinator stops, restarts or loses its lead. A NAT resets TCP too.
+    pub fn has_lost_its_coordinator(&self) -> bool {
+        match self.connection.ending() {
+            Some(Ending::Closed(reason)) => reason != Ending::Choked.to_string(),
+            Some(Ending::Reset) => self.transport() == Transport::Quic,
+            _ => false,
+        }
+    }
+
     pub fn binding(&self) -> Result<[u8; 32]> {
         Ok(self.connection.binding()?)
     }

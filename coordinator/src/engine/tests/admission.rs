@@ -1,5 +1,5 @@
 use muster_shared::report::Facts;
-use muster_shared::wire::Dismissal;
+use muster_shared::wire::{Dismissal, Message};
 
 use super::sim::{Sim, author};
 use crate::engine::{Admission, Report};
@@ -135,4 +135,21 @@ fn a_reinstalled_machine_is_the_same_node_and_the_old_key_is_dismissed() {
     assert_eq!((sim.standing("web-2").stage, sim.puppets[3].app.as_str()), (Stage::Converged, "3"));
     let old = sim.act(|engine, now| engine.join(before.key.unwrap(), None, "", now));
     assert!(matches!(old, Admission::Dismissed(_)));
+}
+
+#[test]
+fn every_node_of_a_large_fleet_is_told_once_in_each_session_to_spread_its_return() {
+    let mut sim = Sim::converged("[pools.web]", &[("web", 1)]);
+    let times_told = |sim: &mut Sim| {
+        sim.advance(2);
+        let is_spread = |message: &&Message| matches!(message, Message::Spread(1024));
+        Vec::from_iter(sim.puppets.iter().map(|puppet| puppet.told.iter().filter(is_spread).count()))
+    };
+    let (secret, keys) = (sim.token("web", |request| request.uses = 510), [(); 510].map(|()| sim.fresh_key()));
+    sim.act(|engine, now| keys.map(|key| engine.join(key, Some(secret), "", now)));
+    assert_eq!(times_told(&mut sim), [0]);
+    sim.join("web", "x86_64");
+    assert_eq!(times_told(&mut sim), [1, 1]);
+    sim.restart();
+    assert_eq!(times_told(&mut sim), [2, 2]);
 }

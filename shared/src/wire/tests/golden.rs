@@ -176,6 +176,7 @@ pub fn messages() -> Vec<(Message, u16, Vec<u8>)> {
         (Message::Clock(-2), 54, vec![3]),
         (Message::Duplicate("no".into()), 55, bytes![b"\x02no"]),
         (Message::Addresses(vec!["a:1".parse().unwrap()]), 60, bytes![b"\x01\x03a:1"]),
+        (Message::Spread(1024), 61, vec![251, 0, 4]),
     ]
 }
 
