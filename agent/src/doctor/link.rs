@@ -66,7 +66,7 @@ async fn try_each(
     answers
 }
 
-/// Like the agent, it tries the `former` addresses only if none of the `current` answers.
+/// The `former` addresses are mostly dead, so it tries them only if none of the `current` answers.
 pub async fn check(checkup: &mut Checkup, [current, former]: [Vec<Endpoint>; 2], ca: Hash, credentials: Credentials) {
     let own = Arc::new(credentials);
     let mut answers = try_each(checkup, current, ca, &own).await;

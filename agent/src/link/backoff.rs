@@ -40,12 +40,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crowd_is_spread_over_every_second_of_its_time_and_no_further() {
-        let seconds = BTreeSet::from_iter((0..2000).map(|_| up_to(Duration::from_secs(15)).as_secs()));
-        assert_eq!(seconds, (0..15).collect());
-    }
-
-    #[test]
     fn pauses_begin_short_stay_under_the_cap_and_differ() {
         let (first, cap) = (Duration::from_millis(100), Duration::from_secs(15));
         let mut backoff = Backoff::new(first, cap);

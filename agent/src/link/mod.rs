@@ -129,6 +129,10 @@ enum Turn {
     Rejected,
 }
 
+fn pause_after_failure(backoff: &mut Backoff, spread: Duration, on_trial: bool) -> Duration {
+    backoff.pause().max(up_to(spread)).min(if on_trial { LONGEST_PAUSE_ON_TRIAL } else { LONGEST_PAUSE })
+}
+
 impl Link {
     /// Returns only if a first join is refused for good, with the reason.
     pub async fn run(self) -> String {
@@ -152,9 +156,7 @@ impl Link {
                             Err(cause) => self.go_down(&format!("{error}, but {cause}")),
                         }
                     }
-                    let on_trial = self.reports.borrow().upgrade.on_trial;
-                    let pause = backoff.pause().max(up_to(recall.spread));
-                    pause.min(if on_trial { LONGEST_PAUSE_ON_TRIAL } else { LONGEST_PAUSE })
+                    pause_after_failure(&mut backoff, recall.spread, self.reports.borrow().upgrade.on_trial)
                 }
             };
             tokio::select! {
@@ -359,5 +361,23 @@ pub async fn confirm_afresh(layout: &Layout, dialer: &mut Dialer) -> Result<()> 
         // Even a refusal, or the rejection of a certificate that expired during a long session, came over the network.
         Err(error) if !error.is::<CertificateRejected>() => Err(error),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_crowd_is_spread_over_every_second_of_its_time_but_a_candidate_does_not_wait() {
+        let seconds = |spread, on_trial| {
+            let first = |_| pause_after_failure(&mut Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), spread, on_trial);
+            Vec::from_iter(BTreeSet::from_iter((0..2000).map(first).map(|pause| pause.as_secs())))
+        };
+        assert_eq!(seconds(Duration::from_secs(8), false), Vec::from_iter(0..8));
+        assert_eq!(seconds(Duration::from_secs(8), true), [0]);
+        assert_eq!(seconds(Duration::ZERO, false), [0]);
     }
 }

@@ -1,13 +1,9 @@
 //! Nodes whose coordinator was lost.
 
-use std::time::Duration;
-
 use muster_shared::names::NodeId;
 
 use super::{Handle, Unavailable};
-
-/// How long they have to turn up elsewhere before they count as offline.
-const GRACE: Duration = Duration::from_secs(20);
+use crate::world::STRANDED_GRACE;
 
 impl Handle {
     pub async fn wait_for_stranded(&self, node: NodeId, session: u64, why: String) -> Result<(), Unavailable> {
@@ -17,7 +13,7 @@ impl Handle {
             now.up
         });
         let lost_at = lost_at.await?;
-        tokio::time::sleep(GRACE).await;
+        tokio::time::sleep(STRANDED_GRACE).await;
         self.tell(move |engine, now| engine.stop_waiting_for(&node, lost_at, &why, now)).await
     }
 }

@@ -49,6 +49,7 @@ impl Engine {
     /// Once it has had time to turn up elsewhere.
     pub fn stop_waiting_for(&mut self, id: &NodeId, lost_at: Duration, why: &str, now: Now) {
         if !self.world.seen.presence.contains_key(id) && self.world.seen.lost_at.get(id) == Some(&lost_at) {
+            self.world.seen.lost_at.insert(id.clone(), now.up);
             self.mark_absent(id, why, false, now);
         }
     }

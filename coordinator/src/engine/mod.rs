@@ -141,8 +141,6 @@ pub struct Engine {
     machines_tended: Duration,
     /// The nodes that have not called since the start have been marked offline.
     grace_over: bool,
-    /// Over how long the nodes are told to spread their return.
-    spread: Duration,
     generations: u64,
     renewals: certificates::Renewals,
     twins: twins::Calls,
@@ -189,7 +187,6 @@ impl Engine {
             machines_due: Some(Duration::ZERO),
             machines_tended: Duration::ZERO,
             grace_over: false,
-            spread: Duration::ZERO,
             generations: world.control.starts << 32,
             renewals: Default::default(),
             twins: twins::Calls::of(&world),

@@ -21,8 +21,8 @@ fn spread_for(nodes: usize) -> Duration {
 
 impl Engine {
     pub(super) fn tell_spread(&mut self, session: u64) {
-        if !self.spread.is_zero() {
-            let message = Box::new(Message::Spread(self.spread.as_millis() as u32));
+        if !self.world.seen.spread.is_zero() {
+            let message = Box::new(Message::Spread(self.world.seen.spread.as_millis() as u32));
             self.effects.push(Effect::Tell { session, message });
         }
     }
@@ -30,7 +30,7 @@ impl Engine {
     /// The nodes of a fleet that has shrunk learn of it in their next session.
     pub(super) fn follow_fleet_size(&mut self) {
         let spread = spread_for(self.world.nodes.len());
-        if std::mem::replace(&mut self.spread, spread) < spread {
+        if std::mem::replace(&mut self.world.seen.spread, spread) < spread {
             let sessions = Vec::from_iter(self.world.seen.presence.values().map(|presence| presence.session));
             sessions.into_iter().for_each(|session| self.tell_spread(session));
         }

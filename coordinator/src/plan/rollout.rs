@@ -15,7 +15,7 @@ use super::upkeep::drain;
 use super::vrrp::Peers;
 use super::wait::Wait;
 use super::wave;
-use crate::world::{Node, Now, Presence, RolloutState, START_GRACE, Traveller, Wave, World};
+use crate::world::{Node, Now, Presence, RolloutState, START_GRACE, STRANDED_GRACE, Traveller, Wave, World};
 
 /// keepalived passes through its fault state when it starts or reloads.
 const VRRP_GRACE: Duration = Duration::from_secs(10);
@@ -207,8 +207,13 @@ pub(super) fn judge_member(world: &World, node: &Node, traveller: &Traveller, ba
 }
 
 fn judge_silent(world: &World, node: &Node, traveller: &Traveller, now: Now) -> Verdict {
-    let deadline = world.seen.lost_at.get(&node.id).copied().unwrap_or(START_GRACE) + traveller.patience;
-    let why = node.absence.as_ref().map_or("not heard from since the coordinator started", |absence| &absence.why);
+    let (expected, cause) = match world.seen.lost_at.get(&node.id) {
+        None => (START_GRACE, "not heard from since the coordinator started"),
+        Some(lost_at) if node.absence.is_none() => (*lost_at + STRANDED_GRACE, "its coordinator was lost"),
+        // A node cannot always tell the end of its own link from that of all, and then it waits as for a crowd.
+        Some(lost_at) => (*lost_at + world.seen.spread, ""),
+    };
+    let (deadline, why) = (expected + traveller.patience, node.absence.as_ref().map_or(cause, |absence| &absence.why));
     if now.up < deadline {
         Verdict::Underway(format!("waiting for it to reconnect ({why})"), deadline)
     } else {

@@ -150,6 +150,8 @@ world! {
 
 /// How long after a start a node that has not called is unknown, rather than offline.
 pub const START_GRACE: Duration = Duration::from_secs(30);
+/// The same for a node whose coordinator was lost, which has to turn up at another.
+pub const STRANDED_GRACE: Duration = Duration::from_secs(20);
 
 impl World {
     /// The fleet whose pools are in force.

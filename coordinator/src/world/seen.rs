@@ -18,8 +18,10 @@ use crate::providers::cloud::FloatingIp;
 pub struct Seen {
     /// The nodes that are connected.
     pub presence: HashMap<NodeId, Presence>,
-    /// When a node's link ended, if it did since the start.
+    /// When a node's link ended, or the wait for it after its coordinator was lost, if that was since the start.
     pub lost_at: HashMap<NodeId, Duration>,
+    /// Over how long the nodes are told to spread their return.
+    pub spread: Duration,
     /// It outlasts a link, to show what led up to its end.
     pub load: HashMap<NodeId, Box<RecentLoad>>,
     /// The node that each key belongs to.

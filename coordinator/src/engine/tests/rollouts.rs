@@ -1,10 +1,12 @@
 use muster_shared::desired::Resource;
+use muster_shared::names::NodeId;
 
 use super::puppet::Puppet;
 use super::sim::{Sim, author, binary};
 use crate::engine::Proposal;
 use crate::plan::standing::Stage;
 use crate::world::RolloutState::*;
+use crate::world::STRANDED_GRACE;
 
 const CHECK: &str = "[[checks]]\nname = 'app'\ntcp = '127.0.0.1:80'\n";
 
@@ -67,6 +69,45 @@ fn each_kind_of_failure_stops_at_the_canary_and_is_taken_back() {
         assert!(all_have(&sim, "old"));
         assert_eq!(sim.node("web-1").revision, 1);
         assert_eq!(sim.standing("web-1").stage, Stage::Failed, "a rollback is no success");
+    }
+}
+
+/// The canary has the change, and is switched off before the engine has heard of that.
+fn with_a_silent_canary(mut sim: Sim) -> (Sim, NodeId, u64) {
+    sim.apply(&watched("new"));
+    sim.advance(3);
+    let canary = sim.puppet("web-1");
+    canary.powered = false;
+    let (id, session) = (canary.id.clone(), canary.session.take().unwrap());
+    (sim, id, session)
+}
+
+#[test]
+fn a_node_whose_coordinator_is_lost_halts_a_rollout_only_once_it_has_been_offline_for_long_enough() {
+    for (away, end) in [(28, Done), (32, Halted)] {
+        let (mut sim, id, session) = with_a_silent_canary(web(2));
+        let lost_at = sim.now().up;
+        sim.act(|engine, now| engine.lose_sight_of(&id, session, now));
+        sim.advance(STRANDED_GRACE.as_secs());
+        assert!(sim.waits_for().contains("its coordinator was lost"), "{}", sim.waits_for());
+        sim.act(|engine, now| engine.stop_waiting_for(&id, lost_at, "its coordinator stopped", now));
+        sim.advance(away - STRANDED_GRACE.as_secs());
+        sim.puppet("web-1").powered = true;
+        assert_eq!(sim.settle(), end);
+    }
+}
+
+#[test]
+fn a_rollout_allows_for_the_pause_that_a_node_of_a_large_fleet_was_told_to_make() {
+    for (strangers, halts) in [(0, true), (1024, false)] {
+        let mut sim = web(2);
+        let secret = sim.token("db", |request| request.uses = 1024);
+        let keys = Vec::from_iter((0..strangers).map(|_| sim.fresh_key()));
+        sim.act(|engine, now| keys.into_iter().for_each(|key| drop(engine.join(key, Some(secret), "", now))));
+        let (mut sim, id, session) = with_a_silent_canary(sim);
+        sim.act(|engine, now| engine.disconnect(&id, session, "its link timed out", false, now));
+        sim.advance(11);
+        assert_eq!(sim.state() != Running, halts, "{:?}", sim.state());
     }
 }
 
