@@ -1,6 +1,7 @@
 //! What holds for any input. Each module is a seeded test here, and a fuzz target in `fuzz/`.
 
 pub mod credentials;
+pub mod remote;
 #[cfg(test)]
 #[path = "../../fuzz/seeded.rs"]
 mod seeded;
@@ -21,4 +22,9 @@ fn templates_keep_their_properties() {
 #[test]
 fn credentials_and_requests_keep_their_properties() {
     seeded::holds(credentials::seeds(), credentials::check, 1500);
+}
+
+#[test]
+fn what_other_hosts_say_keeps_its_properties() {
+    seeded::holds(remote::seeds(), remote::check, 3000);
 }

@@ -4,7 +4,7 @@
 
 mod election;
 mod peers;
-mod protocol;
+pub(crate) mod protocol;
 mod relay;
 mod relayed;
 mod replicas;

@@ -1,10 +1,10 @@
 //! Looks at, claims and releases machines through the system's `ssh`. It makes no decisions and stores nothing.
 
-mod connection;
+pub(crate) mod connection;
 mod diagnosis;
 mod key;
 mod login;
-mod remote;
+pub(crate) mod remote;
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;

@@ -96,7 +96,7 @@ fn quote(value: &str) -> String {
 pub struct Answer(BTreeMap<String, Vec<u8>>);
 
 impl Answer {
-    fn parse(output: &Output, user: &str) -> Result<Self, SshError> {
+    pub fn parse(output: &Output, user: &str) -> Result<Self, SshError> {
         let field = |line: &str| {
             let (name, value) = line.strip_prefix(ANSWER_PREFIX)?.split_once('=')?;
             Some((name.to_owned(), STANDARD.decode(value).ok()?))
