@@ -52,7 +52,8 @@ impl Browser {
 
         // Chromium does not start as root with its sandbox.
         let flags = Vec::from_iter(FLAGS.into_iter().chain(nix::unistd::geteuid().is_root().then_some("--no-sandbox")));
-        let logs = json!({"browser": "ALL", "performance": "ALL"});
+        // Below INFO is Chromium's own advice, which comes at a time of its choosing and changes with its version.
+        let logs = json!({"browser": "INFO", "performance": "ALL"});
         let wanted =
             json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": logs, "timeouts": {"script": 120_000}});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));

@@ -120,6 +120,8 @@ export function signIn() {
     { on: { submit } },
     h("h1", {}, "Sign in"),
     connection.why && h("div", { role: "alert" }, notice("failed", connection.why)),
+    // A password manager keeps the token under this name.
+    h("input", { name: "user", autocomplete: "username", value: "muster", hidden: true }),
     h("label", {}, "API token", h("input", field)),
     h("label.check", {}, h("input", { name: "remember", type: "checkbox" }), "Remember it in this browser"),
     h("button.primary", {}, "Open the dashboard"),
