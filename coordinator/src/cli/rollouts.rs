@@ -77,5 +77,5 @@ fn print_history(history: &[RolloutView]) {
             summary,
         ]
     };
-    table("", ["REVISION", "CREATED", "BY", "OUTCOME", "AGENT", "NODES", "SUMMARY"], history.iter().map(row));
+    table("", ["REVISION", "CREATED", "BY", "OUTCOME", "AGENT", "NODES NOW", "SUMMARY"], history.iter().map(row));
 }
