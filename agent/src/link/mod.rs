@@ -1,6 +1,6 @@
 //! The link to the coordinator: joining, connecting again and again, and carrying a session.
 //!
-//! It meets the rest of the agent only through channels, and keeps nothing global.
+//! It meets the rest of the agent only through channels, and keeps nothing global but the ports it has used.
 
 pub mod backoff;
 pub mod channel;

@@ -1,8 +1,7 @@
 //! One handshake with one address over one transport.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +10,10 @@ use muster_shared::blob::Hash;
 use muster_shared::identity::NodeKey;
 use muster_shared::names::Endpoint;
 use muster_shared::transport::{self, Connection, Ending, HANDSHAKE_TIMEOUT, Transport};
-use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn6, sockopt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::port::new_endpoint;
 use super::{Channel, describe};
 use crate::link::resolve::resolve;
 
@@ -116,23 +115,4 @@ fn check_route(target: SocketAddr) -> io::Result<()> {
     let any: SocketAddr =
         if target.is_ipv4() { (Ipv4Addr::UNSPECIFIED, 0).into() } else { (Ipv6Addr::UNSPECIFIED, 0).into() };
     UdpSocket::bind(any)?.connect(target)
-}
-
-/// An endpoint on a new port. It lasts until it has been dropped and its connections have ended.
-///
-/// An old one is never rebound: quinn panics if a connection hears of that just after it has been reset.
-pub fn new_endpoint() -> io::Result<quinn::Endpoint> {
-    let socket = dual_stack_socket().or_else(|_| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
-    let handle = socket.try_clone()?;
-    let endpoint = quinn::Endpoint::new(Default::default(), None, socket, Arc::new(quinn::TokioRuntime))?;
-    // With receive offload, one large transfer would leave 3 MB of its buffer resident for good.
-    let _ = socket::setsockopt(&handle, sockopt::UdpGroSegment, &false);
-    Ok(endpoint)
-}
-
-fn dual_stack_socket() -> io::Result<UdpSocket> {
-    let socket = socket::socket(AddressFamily::Inet6, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    socket::setsockopt(&socket, sockopt::Ipv6V6Only, &false)?;
-    socket::bind(socket.as_raw_fd(), &SockaddrIn6::from(SocketAddrV6::new(Ipv6Addr::UNSPECIFIED, 0, 0, 0)))?;
-    Ok(socket.into())
 }

@@ -14,7 +14,8 @@ use muster_shared::transport::{self, Connection};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::attempt::{Stage, attempt, new_endpoint, targets};
+use super::attempt::{Stage, attempt, targets};
+use super::port::new_endpoint;
 use super::{Channel, first_success};
 
 /// Addresses mostly lead to the same coordinator, so each gets a head start on the next, which saves it handshakes.

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod dialer;
+mod port;
 mod rival;
 
 use std::collections::BTreeSet;

@@ -8,8 +8,8 @@ use muster_shared::wire::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::attempt::new_endpoint;
 use super::dialer::{Order, USUAL};
+use super::port::new_endpoint;
 use super::{Channel, Dialer};
 use crate::layout::Layout;
 use crate::link::backoff::Backoff;
