@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 import threading
+import time
 
 
 class Plain(http.server.BaseHTTPRequestHandler):
@@ -14,6 +15,8 @@ class Plain(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         # /if/NAME passes while /run/NAME exists, and /unless/NAME while it does not.
         rule, _, flag = self.path[1:].partition("/")
+        if rule == "if" and os.path.exists("/run/slow"):
+            time.sleep(1)
         self.send_response(
             503 if rule and os.path.exists("/run/" + flag) != (rule == "if") else 200
         )

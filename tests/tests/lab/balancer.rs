@@ -1,7 +1,9 @@
 //! Muster's own HAProxy.
 
+use std::time::Duration;
+
 use muster_tests::lab::{CONTROL, Lab, Pace};
-use muster_tests::{Build, wait_for};
+use muster_tests::{Build, holds_for, wait_for};
 
 use crate::site::{FRONT, HEAD, LongRequest, VIP, start_backend, vip, wait_for_backends};
 
@@ -13,7 +15,7 @@ fn fleet(idle_seconds: u32, more: &str) -> String {
     let service = |name: &str, port: u16, backend: u16, check: &str| {
         format!(
             "[vips.front.services.{name}]\nport = {port}\nbackends = {{ pools = ['web'], port = {backend} }}\n\
-             idle_timeout = '{idle_seconds}s'\ncheck = {{ interval = '200ms', {check} }}\n"
+             idle_timeout = '{idle_seconds}s'\ncheck = {{ interval = '500ms', timeout = '10s', {check} }}\n"
         )
     };
     let tls = "path = '/unless/sick', tls = true, verify = '/root/ca.pem', host =";
@@ -66,7 +68,13 @@ fn backends_follow_their_pool_and_their_checks_and_no_change_drops_a_connection(
     lb.sh("systemctl reload muster-balancer");
     assert_eq!((web.unharmed().join(" "), db.unharmed().join(" ")), ("web-1 web-2".into(), "web-1".into()));
     assert!(coordinator.wait_until_converged(3).iter().all(|node| node.healthy));
-    assert!(vip(&coordinator, "front")["services"].to_string().contains("503"));
+
+    // Why the replica is down stays in view while its next check waits for an answer.
+    let says_why = || vip(&coordinator, "front")["services"].to_string().contains("503");
+    wait_for("the replica's status to be shown", says_why);
+    two.sh("touch /run/slow");
+    holds_for(Duration::from_secs(2), "the replica's status is shown", says_why);
+    two.sh("rm /run/slow");
 
     wait_for_backends(&coordinator, "api", &["web-1", "web-2"]);
     wait_for_backends(&coordinator, "impostor", &[]);

@@ -3,6 +3,7 @@
 pub mod files;
 pub(crate) mod socket;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -70,7 +71,7 @@ pub(super) async fn watch(
     mut aims: watch::Receiver<Numbered<Aim>>,
     answers: watch::Sender<Numbered<Answer>>,
 ) {
-    let mut watcher = Watcher { layout, silences: 0, swept: None };
+    let mut watcher = Watcher { layout, silences: 0, swept: None, verdicts: BTreeMap::new() };
     loop {
         let (request, aim) = aims.borrow_and_update().clone();
         let Ok((found, back)) = spawn_blocking(move || (watcher.look(&aim), watcher)).await else { return };
@@ -93,6 +94,8 @@ struct Watcher {
     silences: u32,
     /// The worker and the servers that were down when connections in older workers were last closed.
     swept: Option<(u32, Vec<String>)>,
+    /// Of the servers that were not sound at the last look, by [`Server::id`].
+    verdicts: BTreeMap<String, String>,
 }
 
 impl Watcher {
@@ -108,8 +111,9 @@ impl Watcher {
             let _ = Process::new("systemctl", ["kill", "--signal=KILL", files::UNIT], Duration::from_secs(30)).run();
             self.silences = STALLED;
         }
-        let Glance { stats, is_settled, .. } = glance.ok()?;
+        let Glance { mut stats, is_settled, .. } = glance.ok()?;
         self.sweep(&stats);
+        self.keep_verdicts(&mut stats.servers);
 
         // Old workers are asked only while somebody waits for the answer.
         let lingering = (!aim.draining.is_empty()).then(|| socket::lingering(stats.pid).ok()).flatten();
@@ -129,6 +133,15 @@ impl Watcher {
             })
         };
         Some((is_settled, stats.servers.into_iter().filter_map(status).collect()))
+    }
+
+    fn keep_verdicts(&mut self, servers: &mut [Server]) {
+        let earlier = std::mem::take(&mut self.verdicts);
+        for server in servers.iter_mut().filter(|server| !server.is_sound()) {
+            let id = server.id();
+            earlier.get(&id).into_iter().for_each(|verdict| server.recall(verdict));
+            self.verdicts.insert(id, server.verdict.clone());
+        }
     }
 
     /// A worker that has been replaced checks nothing any more, so it does not close connections by itself.

@@ -29,6 +29,8 @@ pub struct Server {
     status: String,
     /// By this worker.
     pub is_checked: bool,
+    /// While the next check runs, HAProxy tells only the kind of the last result, such as "Layer7 wrong status".
+    is_being_checked: bool,
     pub verdict: String,
     pub connections: u32,
 }
@@ -49,6 +51,13 @@ impl Server {
 
     pub fn is_rising(&self) -> bool {
         self.status.starts_with("DOWN") && self.status.contains('/')
+    }
+
+    /// Takes the details that a running check has wiped from an earlier verdict of the same kind.
+    pub fn recall(&mut self, earlier: &str) {
+        if self.is_being_checked && earlier.starts_with(&self.verdict) {
+            earlier.clone_into(&mut self.verdict);
+        }
     }
 }
 
@@ -88,13 +97,16 @@ pub(crate) fn parse(answer: &str) -> Option<Stats> {
     let heads = rows.next()?;
     let server = |row: Vec<&str>| {
         let cell = |head: &str| row.get(heads.iter().position(|found| *found == head)?).copied();
-        let parts = ["check_desc", "check_code", "last_chk"].into_iter().filter_map(cell);
+        let is_being_checked = cell("check_status")?.starts_with('*');
+        let heads: &[_] = if is_being_checked { &["check_desc"] } else { &["check_desc", "check_code", "last_chk"] };
+        let parts = heads.iter().copied().filter_map(cell);
         Some(Server {
             listener: cell("pxname")?.to_owned(),
             name: cell("svname")?.to_owned(),
             address: cell("addr")?.parse().ok()?,
             status: cell("status")?.to_owned(),
             is_checked: !cell("check_status")?.ends_with("INI"),
+            is_being_checked,
             verdict: text::clip(&parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "), 200),
             connections: cell("scur")?.parse().ok()?,
         })
@@ -164,5 +176,21 @@ mod tests {
         assert_eq!(seen(&servers[0]), ("[::1]:80".to_owned(), false, false, true, true));
         assert_eq!(seen(&servers[1]), ("192.0.2.1:80".to_owned(), true, false, false, false));
         assert!(servers[0].verdict.starts_with("Wrong status: 503: no, "));
+    }
+
+    #[test]
+    fn a_verdict_stands_while_the_next_check_runs() {
+        let verdict = |check: &str, earlier: Option<&str>| {
+            let heads = "pxname,svname,scur,status,addr,check_status,check_code,last_chk,check_desc";
+            let answer = format!("Pid: 7\nUptime_sec: 3\n# {heads}\na:b,one,0,DOWN,[::1]:80,{check}\n");
+            let mut server = parse(&answer).unwrap().servers.remove(0);
+            earlier.into_iter().for_each(|earlier| server.recall(earlier));
+            server.verdict
+        };
+        let (running, earlier) = ("* L7STS,0,,Wrong status", "Wrong status: 503: Busy");
+        assert_eq!(verdict(running, Some(earlier)), earlier);
+        assert_eq!(verdict(running, None), "Wrong status");
+        assert_eq!(verdict(running, Some("Timeout")), "Wrong status");
+        assert_eq!(verdict("L7STS,503,,Wrong status", Some(earlier)), "Wrong status: 503");
     }
 }
