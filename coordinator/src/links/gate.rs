@@ -116,12 +116,15 @@ impl Gate {
     pub async fn close(&self) {
         lock(&self.listeners).abort_all();
         self.endpoint.close(0u32.into(), STOPPING.as_bytes());
-        self.open_lines().iter().for_each(|line| line.close(STOPPING));
-        // Time for the reason to leave, over TCP too.
-        let _ = tokio::join!(
-            sleep(Duration::from_millis(10)),
-            timeout(Duration::from_millis(500), self.endpoint.wait_idle())
-        );
+        let lines = self.open_lines();
+        lines.iter().for_each(|line| line.close(STOPPING));
+        let farewells = async {
+            for line in lines {
+                line.connection.parted().await;
+            }
+            self.endpoint.wait_idle().await;
+        };
+        let _ = timeout(Duration::from_millis(500), farewells).await;
     }
 
     fn open_lines(&self) -> Vec<Arc<Direct>> {

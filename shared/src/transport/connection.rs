@@ -189,6 +189,14 @@ impl Connection {
         }
     }
 
+    /// After a close, a process must wait for this before it exits, or the reason may stay unsent. QUIC's is sent by
+    /// the endpoint, so there the wait is for that.
+    pub async fn parted(&self) {
+        if let Self::Tcp(mux, _) = self {
+            mux.parted().await;
+        }
+    }
+
     /// For a [`super::Pulse`].
     pub fn counts(&self) -> Counts {
         match self {

@@ -111,6 +111,16 @@ impl Mux {
         ending
     }
 
+    /// Until it has ended, and the peer has taken the reason of a close or has had its time.
+    pub async fn parted(&self) {
+        poll_fn(|context| {
+            let mut state = self.state();
+            state.wait(context.waker());
+            if state.has_parted { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await
+    }
+
     /// Bytes from the peer so far.
     pub fn heard(&self) -> u64 {
         self.state().heard
@@ -178,6 +188,7 @@ async fn drive(mut io: impl AsyncRead + AsyncWrite + Unpin, state: Arc<Mutex<Sta
         };
         let _ = Box::pin(timeout(FAREWELL, farewell)).await;
     }
+    lock(&state).part();
 }
 
 struct Receiving {

@@ -53,6 +53,8 @@ pub struct State {
     pub heard: u64,
     pub unsent: Vec<u8>,
     pub ending: Option<Ending>,
+    /// The byte stream is no longer in use.
+    pub has_parted: bool,
     pub driver: Option<Waker>,
     /// There are few, so each is woken by any news.
     waiting: Vec<Waker>,
@@ -106,6 +108,11 @@ impl State {
 
     pub fn end(&mut self, ending: Ending) {
         self.ending.get_or_insert(ending);
+        self.wake();
+    }
+
+    pub fn part(&mut self) {
+        self.has_parted = true;
         self.wake();
     }
 

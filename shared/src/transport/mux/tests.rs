@@ -108,6 +108,21 @@ async fn an_idle_link_lasts_a_silent_one_ends_and_a_close_gives_its_reason() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_close_is_over_once_the_peer_has_its_reason_or_has_had_its_time() {
+    let ((client, server), began) = (pair(), Instant::now());
+    assert!(is_stuck(server.parted()).await);
+    server.close("stopping");
+    server.parted().await;
+    assert_eq!((client.ending(), began.elapsed().as_secs()), (Some(Ending::Closed("stopping".into())), 1));
+
+    let ((near, _deaf), began) = (duplex(1), Instant::now());
+    let server = Mux::server(near, WINDOW);
+    server.close("stopping");
+    server.parted().await;
+    assert_eq!(began.elapsed().as_secs(), FAREWELL.as_secs());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_upload_is_not_met_with_silence() {
     let (mut client, far) = duplex(1000);
     let _server = Mux::server(far, WINDOW);
