@@ -88,11 +88,14 @@ impl Demo {
             let converged = |nodes: Vec<NodeView>| nodes.iter().filter(|node| node.converged).count() == count;
             until("the agents to converge", async || client.get(&["nodes"]).await.is_ok_and(converged)).await?;
         }
+        // The others hear of a new member a moment after it has converged.
+        let motd = self.directory.join("machine-a/etc/motd");
+        until("the list of members", async || fs::read_to_string(&motd).is_ok_and(|text| text.contains("web-3")))
+            .await?;
         say("\nThey have their names, and their files:\n");
         self.cat(&["machine-c/etc/hostname", "machine-a/etc/motd"])?;
 
         say("\n4. A file that is changed by hand is put back.\n\n$ echo oops > machine-a/etc/motd");
-        let motd = self.directory.join("machine-a/etc/motd");
         let wanted = fs::read(&motd)?;
         fs::write(&motd, "oops\n")?;
         let spoiled = Instant::now();
