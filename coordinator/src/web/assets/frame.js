@@ -102,7 +102,10 @@ export function signIn() {
   /** @param {SubmitEvent} event */
   const submit = (event) => {
     event.preventDefault();
-    const form = new FormData(/** @type {HTMLFormElement} */ (event.target));
+    const element = /** @type {HTMLFormElement} */ (event.target);
+    const form = new FormData(element);
+    // A refusal can come before the next frame, and then this form stays.
+    element.reset();
     const given = String(form.get("token")).trim();
     if (!/^[\x21-\x7e]+$/.test(given)) return signOut("That is not a token: it has spaces or unusual characters.");
     keepToken(given, form.has("remember"));
