@@ -10,6 +10,8 @@ use nix::sched::{CloneFlags, setns};
 use super::Host;
 
 const INTERVAL: Duration = Duration::from_millis(5);
+/// A booting host can bind any IPv4 address, this one too, until its loopback is up.
+const NOBODYS: &str = "10.77.0.254:0";
 
 #[derive(Debug, Default)]
 pub struct Reign {
@@ -28,7 +30,7 @@ impl Masters {
         let shared = Arc::downgrade(&reign);
         let holds = move |host: &Host| {
             let is_inside = File::open(host.network()).is_ok_and(|net| setns(net, CloneFlags::CLONE_NEWNET).is_ok());
-            is_inside && !host.is_cut() && UdpSocket::bind((address, 0)).is_ok()
+            is_inside && !host.is_cut() && UdpSocket::bind(NOBODYS).is_err() && UdpSocket::bind((address, 0)).is_ok()
         };
         std::thread::spawn(move || {
             let mut shared_since = None;

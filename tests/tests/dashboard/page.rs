@@ -176,8 +176,8 @@ fn nothing_is_wider_than_a_phone(browser: &Browser) {
 
 fn the_theme_follows_the_system_until_it_is_chosen(browser: &Browser) {
     let is_dark = || {
-        let red = |property| browser.eval(&format!("+getComputedStyle(document.body).{property}.match(/\\d+/)[0]"));
-        let (ground, text) = (red("backgroundColor").as_u64().unwrap(), red("color").as_u64().unwrap());
+        let reds = r"['backgroundColor', 'color'].map(key => +getComputedStyle(document.body)[key].match(/\d+/)[0])";
+        let [ground, text]: [u8; 2] = serde_json::from_value(browser.eval(reds)).unwrap();
         assert!(ground.abs_diff(text) > 180);
         ground < text
     };

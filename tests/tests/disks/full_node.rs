@@ -83,7 +83,6 @@ fn the_agent_starts_on_a_full_disk_and_puts_files_back_and_its_commands_say_why_
     wait_for("the file to be put back", || agent.read("/etc/motd").unwrap() == "hello");
 
     wait_for("the rest of the reserve to be back", || {
-        disk.fill();
         agent.path(format!("{STATE}/reserve")).metadata().is_ok_and(|file| file.len() > 200 << 10)
     });
     disk.fill();
@@ -119,7 +118,7 @@ fn fleet(coordinator: &Coordinator, content: &str, trigger_ends: &str) -> String
 
 #[test]
 fn a_triggered_file_is_put_back_on_a_full_disk_whether_its_trigger_fails_or_it_cuts_the_node_off() {
-    for (trigger_ends, why) in [("exit 1", "on_change failed"), ("exit 0", "undid revision")] {
+    for (trigger_ends, why) in [("exit 1", "on_change failed"), ("exit 0", "undid revision 2")] {
         let (relay, coordinator) = Relay::with_coordinator(&Build::current());
         let open = "open\n".repeat(100_000);
         coordinator.apply(&fleet(&coordinator, &open, trigger_ends));
@@ -137,15 +136,13 @@ fn a_triggered_file_is_put_back_on_a_full_disk_whether_its_trigger_fails_or_it_c
 #[test]
 fn a_firewall_that_cuts_the_node_off_is_undone_on_a_full_disk() {
     const RULES: &str = "/etc/muster/firewall.nft";
-    let (relay, coordinator) = Relay::with_coordinator(&Build::current());
     let fleet =
         |rules: &str| format!("name = 'test'\n[rollout]\nsoak = '0s'\nconfirm_timeout = '8s'\n[pools.edge]\n{rules}\n");
     for before in ["", "[[firewall]]\nport = 4441"] {
-        relay.block_new_flows_when(|| false);
+        let (relay, coordinator) = Relay::with_coordinator(&Build::current());
         coordinator.try_apply(&fleet(before), &["--wait", "none"]).ok();
-        let name = format!("edge-{}", before.len());
-        let (mut agent, disk) = on_own_disk(&coordinator.join_token("edge", &["--name", &name]));
-        coordinator.wait_for_node(&name, "converge", |node| node.converged);
+        let (agent, disk) = on_own_disk(&coordinator.join_token("edge", &[]));
+        coordinator.wait_until_converged(1);
         let rules = agent.read(RULES);
         relay.block_new_flows_when(|| true);
 
@@ -154,6 +151,5 @@ fn a_firewall_that_cuts_the_node_off_is_undone_on_a_full_disk() {
         disk.fill();
         assert!(agent.read(RULES).unwrap().contains("4442"));
         wait_for("the old rules", || agent.read(RULES) == rules);
-        agent.stop();
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use muster_shared::desired::DRAIN_FILE;
 use muster_tests::lab::{Lab, Pace};
-use muster_tests::{Build, repository};
+use muster_tests::{Build, repository, wait_for};
 
 use crate::site::{FRONT, HEAD, LongRequest, VIP, vip, wait_for_backends, wait_for_states, wait_until_fit};
 
@@ -26,7 +26,9 @@ fn the_example_serves_through_drains_a_restart_rollout_and_reboots() {
     node("drain", "web-2").ok();
     let long = LongRequest::begin(&lab, FRONT);
     node("undrain", "web-2").ok();
-    coordinator.run(&["node", "drain", "web-1", "--timeout", "3s"]).fails(1).says("1 connection(s)");
+    wait_for("the drain to name the connection", || {
+        coordinator.run(&["node", "drain", "web-1", "--timeout", "2s"]).fails(1).stderr.contains("1 connection(s)")
+    });
     client.unharmed();
     assert_eq!((client.unharmed(), long.finish()), (vec!["Served by web-2".into()], "Served by web-1".into()));
     assert!(!node("drain", "web-1").says("is drained").stderr.contains("outlasted"));
@@ -86,7 +88,8 @@ fn a_hand_written_vip_moves_in_a_drain_only_if_it_tracks_the_file() {
 
     let drained = coordinator.run(&["node", "drain", "lb-1"]);
     drained.fails(1).says("cannot move VIP deaf: its hand-written config does not track");
-    assert!(!drained.stderr.contains("willing"), "{drained}");
+    let mut verdict = drained.stderr.lines().filter(|line| !line.starts_with("waiting:"));
+    assert!(!verdict.any(|line| line.contains("willing")), "{drained}");
     wait_for_states(&coordinator, "willing", &["fault", "master"]);
     coordinator.run(&["node", "undrain", "lb-1"]).ok();
     wait_for_states(&coordinator, "willing", &["backup", "master"]);

@@ -1,6 +1,7 @@
 //! The Debian packages through their whole life, beside the SSH installer and self-upgrade.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use muster_tests::lab::{Host, Lab};
 use muster_tests::{Build, Node, repository, run, wait_for, wait_for_some};
@@ -129,7 +130,7 @@ fn packages_install_upgrade_and_go_without_overruling_the_coordinator_or_droppin
     let ids = wait_until_on(control, &old);
     assert_only_the_package_provides_the_agent(control);
     assert!(other.exists("/usr/local/bin/muster-agent"));
-    let holder = wait_for_some("a holder", || lab.hosts().iter().position(|host| host.holds(VIP))) + 1;
+    let holder = elected(&lab);
     let masters = lab.masters(VIP);
     let keepalived = || Vec::from_iter(lab.hosts().iter().map(|host| host.property("keepalived", "MainPID")));
     let before = keepalived();
@@ -179,4 +180,16 @@ fn packages_install_upgrade_and_go_without_overruling_the_coordinator_or_droppin
     // Installed again, it knows its fleet.
     control.sh("dpkg --install /root/muster_*+2.*.deb");
     assert_eq!(control.run("muster status --json").json()["fleet"], "prod");
+}
+
+/// Peers that start together can each have the VIP for a moment, so this waits for one that outlasts an advert.
+fn elected(lab: &Lab) -> usize {
+    let (mut last, mut since) = (Vec::new(), Instant::now());
+    wait_for_some("a lasting holder", || {
+        let holders = Vec::from_iter((1..=lab.hosts().len()).filter(|&number| lab.host(number).holds(VIP)));
+        if holders != last {
+            (last, since) = (holders, Instant::now());
+        }
+        (last.len() == 1 && since.elapsed() > Duration::from_millis(1500)).then(|| last[0])
+    })
 }

@@ -112,7 +112,9 @@ fn a_vip_outlives_a_cut_cable_a_reboot_and_the_death_of_each_program() {
     client.take();
 
     // With every balancer down, somebody holds it all the same.
-    lab.hosts().iter().for_each(|host| _ = host.sh("systemctl stop muster-agent muster-balancer"));
+    for unit in ["muster-agent", "muster-balancer"] {
+        lab.hosts().iter().for_each(|host| _ = host.sh(&format!("systemctl stop {unit}")));
+    }
     masters.take();
     holds_for(A_WHILE, "one of them holds it", || one.holds(VIP) != two.holds(VIP));
 }
@@ -142,7 +144,10 @@ fn an_ipv6_vip_follows_its_pool_its_checks_and_the_users_preference() {
     one.sh("touch /slow; systemctl restart muster-agent");
     holds_for(A_WHILE * 2, "lb-1 keeps it", || one.holds(VIP));
     one.sh("rm /slow");
+    assert_eq!(probe.stop().failed, 0);
 
+    // A handover may lose the one packet that is on its way.
+    let probe = lab.probe(&format!("[{VIP}]:22"));
     let sicken = |host: &Host| {
         host.sh("touch /run/sick");
         wait_for("the check to fail", || host.read("/run/muster-vrrp/muster.unfit.front").unwrap() == "1\n");
@@ -153,11 +158,14 @@ fn an_ipv6_vip_follows_its_pool_its_checks_and_the_users_preference() {
     holds_for(A_WHILE, "somebody holds it although every check fails", || three.holds(VIP));
     lab.hosts().iter().rev().for_each(|host| _ = (host.sh("rm /run/sick"), wait_until_fit(host)));
     assert_eq!(masters.holders(), [1, 3]);
+    assert!(probe.stop().failed <= 1);
 
+    let probe = lab.probe(&format!("[{VIP}]:22"));
     coordinator.wait_until_converged(3);
     coordinator.apply(&fleet("prefer = 'lb-2'"));
     wait_for_states(&coordinator, "front", &["backup", "master", "backup"]);
-    assert_eq!((masters.holders(), probe.stop().failed), (vec![3, 2], 0));
+    assert_eq!(masters.holders(), [3, 2]);
+    assert!(probe.stop().failed <= 1);
 
     // After a boot, no verdict counts as failing.
     two.sh("touch /slow");

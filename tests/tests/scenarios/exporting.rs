@@ -60,7 +60,9 @@ fn the_entries_of_the_fleet_file_are_followed_and_a_restart_publishes_no_part_of
     hears(&stand_in, "command=c value=v");
 
     fs::remove_file(agent.path("/said")).unwrap();
-    agent.write("/a/b/late", [0xff]);
+    // Written in place, it could be read while it is still empty.
+    agent.write("/a/b/bytes", [0xff]);
+    fs::rename(agent.path("/a/b/bytes"), agent.path("/a/b/late")).unwrap();
     reports_failure(&stand_in, "export:k/late", "UTF-8");
     reports_failure(&stand_in, "export:k/command", "status 1");
     muster_tests::wait_for("the values to be stored", || {
