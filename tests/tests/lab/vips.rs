@@ -112,11 +112,10 @@ fn a_vip_outlives_a_cut_cable_a_reboot_and_the_death_of_each_program() {
     client.take();
 
     // With every balancer down, somebody holds it all the same.
-    for unit in ["muster-agent", "muster-balancer"] {
-        lab.hosts().iter().for_each(|host| _ = host.sh(&format!("systemctl stop {unit}")));
-    }
+    lab.hosts().iter().for_each(|host| _ = host.sh("systemctl stop muster-agent muster-balancer"));
     masters.take();
-    holds_for(A_WHILE, "one of them holds it", || one.holds(VIP) != two.holds(VIP));
+    // The last holder may take it back, and the two hosts are not asked at the same moment.
+    holds_for(A_WHILE, "one of them holds it", || (0..3).any(|_| one.holds(VIP) != two.holds(VIP)));
 }
 
 #[test]
