@@ -7,7 +7,6 @@ use std::process::{Command, ExitStatus};
 
 use muster_agent::layout::STATE_DIR;
 use muster_shared::desired::Release;
-use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
@@ -102,11 +101,11 @@ impl Agent {
 
     /// SIGSTOP to all its processes, until [`Self::wake`].
     pub fn suspend(&self) {
-        self.process.as_ref().expect("the agent is not running").signal_all(Signal::SIGSTOP);
+        self.process.as_ref().expect("the agent is not running").suspend();
     }
 
     pub fn wake(&self) {
-        self.process.as_ref().expect("the agent is not running").signal_all(Signal::SIGCONT);
+        self.process.as_ref().expect("the agent is not running").wake();
     }
 
     /// The launcher, then its descendants. Empty if it does not run.

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -200,11 +199,11 @@ impl Coordinator {
 
     /// SIGSTOP: it keeps its port and says nothing, until [`Self::wake`].
     pub fn suspend(&self) {
-        self.running().signal_all(Signal::SIGSTOP);
+        self.running().suspend();
     }
 
     pub fn wake(&self) {
-        self.running().signal_all(Signal::SIGCONT);
+        self.running().wake();
     }
 
     fn running(&self) -> &Process {

@@ -7,7 +7,6 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use base64::Engine;
-use nix::sys::signal::Signal;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, SanType};
 use tempfile::TempDir;
@@ -134,7 +133,7 @@ impl Etcd {
 
     /// SIGSTOP: it takes connections and says nothing.
     pub fn suspend(&self, member: usize) {
-        self.members[member].as_ref().unwrap().signal_all(Signal::SIGSTOP);
+        self.members[member].as_ref().unwrap().suspend();
     }
 
     /// `etcdctl ARGUMENTS`, against the members that run.

@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::wait::{PATIENCE, poll, wait_for_some};
+use crate::wait::{PATIENCE, poll, wait_for, wait_for_some};
 
 /// A program in a process group of its own. It is killed when this is dropped, and when the test process dies.
 pub struct Process {
@@ -49,10 +49,19 @@ impl Process {
         family
     }
 
-    /// Signals the program and its descendants.
-    pub fn signal_all(&self, signal: Signal) {
+    /// SIGSTOP to the program and its descendants. Returns once none of their threads runs.
+    #[track_caller]
+    pub fn suspend(&self) {
         for pid in self.family() {
-            let _ = kill(pid, signal);
+            let _ = kill(pid, Signal::SIGSTOP);
+            // The kernel tells one thread, and the others go on until that one has had a processor.
+            wait_for("the process to stop", || is_suspended(pid));
+        }
+    }
+
+    pub fn wake(&self) {
+        for pid in self.family() {
+            let _ = kill(pid, Signal::SIGCONT);
         }
     }
 
@@ -118,6 +127,13 @@ impl Entry {
         // The first thread shows as a zombie while others still hold the files.
         (state != "Z" || threads != "1").then_some(entry)
     }
+}
+
+/// Or gone.
+fn is_suspended(pid: Pid) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    stats.all(|stat| stat.rsplit_once(") ").is_none_or(|(_, rest)| rest.starts_with(['T', 'Z', 'X'])))
 }
 
 pub(crate) fn living() -> Vec<Entry> {

@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use muster_tests::{Agent, Coordinator, Process, holds_for, repository, wait_for};
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 const KNOWN_HOSTS: &str = "/etc/ssh/ssh_known_hosts";
@@ -100,12 +99,12 @@ fn records_are_collected_listed_and_watched_through_a_restart() {
     wait_for("the file to go", || agent.read(path).is_none());
     assert_eq!(fs::read_to_string(&log).unwrap().lines().count(), 3);
 
-    watcher.signal_all(Signal::SIGSTOP);
+    watcher.suspend();
     for value in ["1", "2", "3"] {
         agent.run(&["export", "set", "note", "n", value]).ok();
         wait_for_file(&agent, "/notes/edge-1_note_n", value);
     }
-    watcher.signal_all(Signal::SIGCONT);
+    watcher.wake();
     watched(json!([{ "node": "edge-1", "kind": "note", "name": "n", "value": "3" }]));
     assert!(!fs::read_to_string(&log).unwrap().contains(r#""value":"2""#), "a slow watcher skips what is past");
 }
