@@ -139,7 +139,9 @@ impl Watcher {
         let earlier = std::mem::take(&mut self.verdicts);
         for server in servers.iter_mut().filter(|server| !server.is_sound()) {
             let id = server.id();
-            earlier.get(&id).into_iter().for_each(|verdict| server.recall(verdict));
+            if let Some(verdict) = earlier.get(&id) {
+                server.recall(verdict);
+            }
             self.verdicts.insert(id, server.verdict.clone());
         }
     }

@@ -97,15 +97,16 @@ pub(crate) fn parse(answer: &str) -> Option<Stats> {
     let heads = rows.next()?;
     let server = |row: Vec<&str>| {
         let cell = |head: &str| row.get(heads.iter().position(|found| *found == head)?).copied();
-        let is_being_checked = cell("check_status")?.starts_with('*');
-        let heads: &[_] = if is_being_checked { &["check_desc"] } else { &["check_desc", "check_code", "last_chk"] };
-        let parts = heads.iter().copied().filter_map(cell);
+        let check = cell("check_status")?;
+        let is_being_checked = check.starts_with('*');
+        let told: &[_] = if is_being_checked { &["check_desc"] } else { &["check_desc", "check_code", "last_chk"] };
+        let parts = told.iter().copied().filter_map(cell);
         Some(Server {
             listener: cell("pxname")?.to_owned(),
             name: cell("svname")?.to_owned(),
             address: cell("addr")?.parse().ok()?,
             status: cell("status")?.to_owned(),
-            is_checked: !cell("check_status")?.ends_with("INI"),
+            is_checked: !check.ends_with("INI"),
             is_being_checked,
             verdict: text::clip(&parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "), 200),
             connections: cell("scur")?.parse().ok()?,
